@@ -1,0 +1,1 @@
+//! One retry policy for trueup's own calls.

@@ -1,0 +1,38 @@
+//! Every setting. Doc comments here become the JSON Schema and the manual's reference.
+
+mod backoff;
+mod cluster;
+mod duration;
+mod forge;
+mod git;
+mod pull_request;
+mod render;
+mod retry;
+mod revert;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use backoff::*;
+pub use cluster::*;
+pub use duration::*;
+pub use forge::*;
+pub use git::*;
+pub use pull_request::*;
+pub use render::*;
+pub use retry::*;
+pub use revert::*;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub cluster: ClusterConfig,
+    pub argocd: ArgoCdConfig,
+    pub forge: ForgeConfig,
+    pub git: GitConfig,
+    pub render: RenderConfig,
+    pub revert: RevertConfig,
+    pub retry: RetryConfig,
+    pub pull_request: PullRequestConfig,
+    pub backoff: BackoffConfig,
+}

@@ -1,0 +1,1 @@
+//! Wait, skip, retry or revert.

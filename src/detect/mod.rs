@@ -1,0 +1,1 @@
+//! Finds rollbacks in what a cluster holds.

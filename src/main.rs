@@ -1,0 +1,39 @@
+//! trueup turns an automatic rollback into a revert pull request that it has proved by rendering.
+
+// Entry
+mod cli;
+
+// Flow
+mod reconcile;
+
+// Edge
+mod backoff;
+mod cluster;
+mod forge;
+mod git;
+mod process;
+mod render;
+
+// Core
+mod decide;
+mod detect;
+mod lifecycle;
+mod prove;
+mod report;
+mod search;
+mod trace;
+mod triage;
+
+// Base
+mod config;
+mod manifest;
+mod model;
+mod yaml;
+
+#[cfg(test)]
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

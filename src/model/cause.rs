@@ -1,0 +1,68 @@
+//! Why a controller rolled a release back.
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Cause {
+    pub trigger: Trigger,
+    /// One sentence for a person, such as "error-rate stayed above 0.05 in 4 of 4 measurements".
+    pub summary: String,
+    /// The controller's own words, scrubbed of credentials.
+    pub detail: String,
+    pub analysis: Option<Analysis>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Trigger {
+    Analysis,
+    Plugin,
+    Deadline,
+    /// A Helm upgrade or test failed.
+    Upgrade,
+    Person,
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Analysis {
+    pub name: String,
+    pub uid: String,
+    pub message: String,
+    /// Those that failed the run come first.
+    pub metrics: Vec<Metric>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Metric {
+    pub name: String,
+    pub phase: Phase,
+    /// The key under `provider`, such as `datadog`.
+    pub provider: String,
+    pub query: Option<String>,
+    pub success_condition: Option<String>,
+    pub failure_condition: Option<String>,
+    /// The bound in the condition, when it is one comparison with a number.
+    pub threshold: Option<f64>,
+    pub measurements: Vec<Measurement>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Measurement {
+    pub at: Option<Timestamp>,
+    pub phase: Phase,
+    pub value: Option<String>,
+    /// The value, when it is one finite number.
+    pub number: Option<f64>,
+    pub message: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub enum Phase {
+    Successful,
+    Failed,
+    Error,
+    Inconclusive,
+    Running,
+}

@@ -1,0 +1,36 @@
+//! The kinds of Kubernetes object that trueup reads.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Kind {
+    pub group: &'static str,
+    pub version: &'static str,
+    pub name: &'static str,
+    pub plural: &'static str,
+}
+
+const fn kind(group: &'static str, version: &'static str, name: &'static str, plural: &'static str) -> Kind {
+    Kind { group, version, name, plural }
+}
+
+impl Kind {
+    pub const NAMESPACE: Kind = kind("", "v1", "Namespace", "namespaces");
+    pub const CONFIG_MAP: Kind = kind("", "v1", "ConfigMap", "configmaps");
+    pub const EVENT: Kind = kind("", "v1", "Event", "events");
+    pub const POD_TEMPLATE: Kind = kind("", "v1", "PodTemplate", "podtemplates");
+    pub const DEPLOYMENT: Kind = kind("apps", "v1", "Deployment", "deployments");
+    pub const DAEMON_SET: Kind = kind("apps", "v1", "DaemonSet", "daemonsets");
+    pub const STATEFUL_SET: Kind = kind("apps", "v1", "StatefulSet", "statefulsets");
+    pub const REPLICA_SET: Kind = kind("apps", "v1", "ReplicaSet", "replicasets");
+    pub const ROLLOUT: Kind = kind("argoproj.io", "v1alpha1", "Rollout", "rollouts");
+    pub const ANALYSIS_RUN: Kind = kind("argoproj.io", "v1alpha1", "AnalysisRun", "analysisruns");
+    pub const EXPERIMENT: Kind = kind("argoproj.io", "v1alpha1", "Experiment", "experiments");
+    pub const APPLICATION: Kind = kind("argoproj.io", "v1alpha1", "Application", "applications");
+    pub const APPLICATION_SET: Kind = kind("argoproj.io", "v1alpha1", "ApplicationSet", "applicationsets");
+    pub const CANARY: Kind = kind("flagger.app", "v1beta1", "Canary", "canaries");
+    pub const HELM_RELEASE: Kind = kind("helm.toolkit.fluxcd.io", "v2", "HelmRelease", "helmreleases");
+    pub const KUSTOMIZATION: Kind = kind("kustomize.toolkit.fluxcd.io", "v1", "Kustomization", "kustomizations");
+    pub const GIT_REPOSITORY: Kind = kind("source.toolkit.fluxcd.io", "v1", "GitRepository", "gitrepositories");
+    pub const HELM_REPOSITORY: Kind = kind("source.toolkit.fluxcd.io", "v1", "HelmRepository", "helmrepositories");
+    pub const OCI_REPOSITORY: Kind = kind("source.toolkit.fluxcd.io", "v1", "OCIRepository", "ocirepositories");
+    pub const HELM_CHART: Kind = kind("source.toolkit.fluxcd.io", "v1", "HelmChart", "helmcharts");
+}

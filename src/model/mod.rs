@@ -1,0 +1,26 @@
+//! The words that every other module shares.
+
+mod cause;
+mod image;
+mod kind;
+mod object;
+mod objects;
+mod refusal;
+mod repo;
+mod repo_url;
+mod revert;
+mod rollback;
+pub mod text;
+mod workspace;
+
+pub use cause::*;
+pub use image::*;
+pub use kind::*;
+pub use object::*;
+pub use objects::*;
+pub use refusal::*;
+pub use repo::*;
+pub use repo_url::*;
+pub use revert::*;
+pub use rollback::*;
+pub use workspace::*;

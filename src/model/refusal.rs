@@ -1,0 +1,85 @@
+//! Why no edit could be proved, and what a person can do about it.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// An ordinary outcome, not a crash. Foreign text in it is quoted with [`super::text::code`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, thiserror::Error)]
+#[error("{reason}")]
+pub struct Refusal {
+    pub code: Code,
+    /// What happened, with its evidence: the object, commit, file and line.
+    pub reason: String,
+    pub next_step: String,
+}
+
+impl Refusal {
+    pub fn new(code: Code, reason: impl Into<String>, next_step: impl Into<String>) -> Self {
+        Self { code, reason: reason.into(), next_step: next_step.into() }
+    }
+}
+
+macro_rules! codes {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// Programs match on these names, so one is never renamed.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+        pub enum Code {
+            $($(#[$doc])* #[serde(rename = $name)] $variant,)*
+        }
+
+        impl Code {
+            #[cfg(test)]
+            pub const ALL: &[Code] = &[$(Code::$variant,)*];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Code::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    /// The cluster no longer holds the running or the failed version.
+    MissingEvidence = "missing-evidence",
+    /// A Canary on a Service, or another workload without a pod template.
+    UnsupportedWorkload = "unsupported-workload",
+    /// No Application, Kustomization or HelmRelease manages the workload.
+    Untracked = "untracked",
+    /// The workload's mark names an app that does not confirm it, or several apps.
+    TrackingMismatch = "tracking-mismatch",
+    RepositoryUnavailable = "repository-unavailable",
+    RepositoryNotAllowed = "repository-not-allowed",
+    /// The change lives at a tag or a commit, and git does not declare that pin.
+    PinnedRevision = "pinned-revision",
+    /// A plugin, jsonnet or generator with no configured way to render it.
+    UnsupportedSource = "unsupported-source",
+    ToolMissing = "tool-missing",
+    ChartUnavailable = "chart-unavailable",
+    RenderFailed = "render-failed",
+    /// The source reaches out of its repository, or to a host that is not allowed.
+    UnsafeSource = "unsafe-source",
+    LimitExceeded = "limit-exceeded",
+    /// Git never rendered the failed version.
+    NotInGit = "not-in-git",
+    ValueInCluster = "value-in-cluster",
+    ValueInSecret = "value-in-secret",
+    /// The only edit would change something that did not fail.
+    SharedEdit = "shared-edit",
+    NoEditFound = "no-edit-found",
+}
+
+impl Code {
+    /// The refusal is about trueup's surroundings, so it says nothing against an earlier proof.
+    pub fn is_transient(self) -> bool {
+        matches!(self, Code::RepositoryUnavailable | Code::ChartUnavailable | Code::ToolMissing)
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

@@ -1,0 +1,70 @@
+//! What a revert changes, and what its reviewer should know.
+
+use serde::Serialize;
+
+use super::{Bytes, Checkout, Commit, ObjectRef};
+
+/// A file's whole content on both sides. An absent side means that the file is.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct FileChange {
+    pub path: String,
+    pub before: Option<Bytes>,
+    pub after: Option<Bytes>,
+}
+
+/// One changed value or run of lines, for display. `from` is empty for an addition and `to` for a removal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Edit {
+    pub path: String,
+    pub line: usize,
+    pub from: String,
+    pub to: String,
+}
+
+/// One difference between what is running and what failed. A side is absent when the field is.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Restored {
+    pub object: ObjectRef,
+    /// Such as `spec.containers[shop].image`.
+    pub field: String,
+    pub running: Option<String>,
+    pub failed: Option<String>,
+}
+
+/// What the renders showed. It never holds a value from a Secret.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Findings {
+    /// The apps that were rendered with the edit.
+    pub apps: Vec<ObjectRef>,
+    pub restored: Vec<Restored>,
+    /// Other objects of those apps that the same lines change.
+    pub also_changed: Vec<ObjectRef>,
+    /// Other environments that read an edited file and render as before.
+    pub unchanged: Vec<String>,
+    /// Kustomizations that only gather the app with others.
+    pub aggregates: Vec<String>,
+    /// The commit that shipped the failed version, when the history shows it.
+    pub shipped: Option<Commit>,
+    /// Facts for the reviewer that hold nothing back.
+    pub notes: Vec<String>,
+    pub warnings: Vec<Warning>,
+    pub renders: usize,
+}
+
+/// Holds auto-merge back. Foreign text in it is quoted with [`super::text::code`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Warning {
+    /// A stable name, such as `starts-a-rollout`.
+    pub code: &'static str,
+    pub text: String,
+}
+
+/// An edit to one branch, as [`crate::prove::Proof`] holds it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Revert {
+    /// Always on a branch.
+    pub base: Checkout,
+    pub files: Vec<FileChange>,
+    pub edits: Vec<Edit>,
+    pub findings: Findings,
+}

@@ -1,0 +1,71 @@
+//! A release that a controller took back while git still declares it.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Cause, ImageChange, Object, ObjectRef};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Rollback {
+    /// The Rollout, Canary or HelmRelease that reports it.
+    pub workload: ObjectRef,
+    /// The live object whose declaration must change: the workload itself, its `workloadRef` or a Canary's target.
+    pub subject: Object,
+    pub change: Change,
+    pub cause: Cause,
+    pub fingerprint: Fingerprint,
+    /// When the controller gave up.
+    pub at: Timestamp,
+}
+
+/// What is running against what failed.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Change {
+    /// Pod templates with the API server's defaults, and without what the controller or trueup put into them.
+    Template { running: Value, failed: Value, configs: Vec<ConfigChange> },
+    /// Helm keeps no failed template in the open, only its chart version and a digest of its values.
+    Release {
+        running: Release,
+        failed: Release,
+        /// The release's live Deployments, StatefulSets, DaemonSets and Rollouts, which Helm rolled back.
+        workloads: Vec<Object>,
+    },
+}
+
+/// A ConfigMap that Flagger tracks. Each side holds its `data` and `binaryData`.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ConfigChange {
+    pub name: String,
+    pub running: Value,
+    pub failed: Value,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Release {
+    pub chart: String,
+    pub chart_version: String,
+    pub config_digest: String,
+}
+
+impl Change {
+    pub fn images(&self) -> Vec<ImageChange> {
+        match self {
+            Change::Template { running, failed, .. } => ImageChange::between(running, failed),
+            Change::Release { .. } => Vec::new(),
+        }
+    }
+}
+
+/// Names one failed release of one workload in one cluster. Branches, markers and the ledger store it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Fingerprint(pub String);
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

@@ -1,0 +1,192 @@
+//! Repositories as one render sees them: with an edit laid over them, or with one branch wound back.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::text::code;
+use super::{Bytes, Checkout, Code, EntryKind, Git, Place, Refusal, RepoUrl, Revision};
+
+const MOST_LINKS: usize = 16;
+
+/// New content by file; `None` deletes it.
+pub type Overlay = BTreeMap<Place, Option<Bytes>>;
+
+/// All that a render depended on.
+#[derive(Debug, Clone, Default)]
+pub struct Inputs {
+    pub checkouts: BTreeSet<Checkout>,
+    /// Files that were read, after symlinks.
+    pub files: BTreeSet<Place>,
+    /// Directories that were listed, and files that were looked for in vain.
+    pub probed: BTreeSet<Place>,
+}
+
+impl Inputs {
+    pub fn extend(&mut self, other: &Inputs) {
+        self.checkouts.extend(other.checkouts.iter().cloned());
+        self.files.extend(other.files.iter().cloned());
+        self.probed.extend(other.probed.iter().cloned());
+    }
+
+    /// Whether writing, creating or deleting this file can change the render.
+    pub fn depends_on(&self, file: &Place) -> bool {
+        self.files.contains(file) || self.probed.contains(file)
+    }
+}
+
+/// Records what is read through it, so no caller has to list a render's inputs.
+pub struct Workspace<'a> {
+    git: &'a dyn Git,
+    overlay: &'a Overlay,
+    past: Option<&'a Checkout>,
+    inputs: RefCell<Inputs>,
+}
+
+impl<'a> Workspace<'a> {
+    /// `past` stands in for the head of its branch.
+    pub fn new(git: &'a dyn Git, overlay: &'a Overlay, past: Option<&'a Checkout>) -> Self {
+        Self { git, overlay, past, inputs: RefCell::default() }
+    }
+
+    pub fn open(&self, repo: &RepoUrl, revision: &Revision) -> Result<Files<'_>, Refusal> {
+        let head = self.git.resolve(repo, revision)?;
+        let at = self.past.filter(|past| past.repo == head.repo && past.branch == head.branch).cloned().unwrap_or(head);
+        self.inputs.borrow_mut().checkouts.insert(at.clone());
+        Ok(Files { workspace: self, at })
+    }
+
+    pub fn into_inputs(self) -> Inputs {
+        self.inputs.into_inner()
+    }
+}
+
+/// One checkout. Symlinks are followed while they stay inside it, and refused otherwise.
+#[derive(Clone)]
+pub struct Files<'a> {
+    workspace: &'a Workspace<'a>,
+    pub at: Checkout,
+}
+
+impl Files<'_> {
+    pub fn read(&self, path: &str) -> Result<Option<Bytes>, Refusal> {
+        let (path, kind) = self.follow(path)?;
+        let place = self.at.place(&path);
+        if kind != Some(EntryKind::File) {
+            self.workspace.inputs.borrow_mut().probed.insert(place);
+            return Ok(None);
+        }
+        let content = match self.workspace.overlay.get(&place) {
+            Some(edited) => edited.clone(),
+            None => self.workspace.git.read(&self.at, &path)?,
+        };
+        self.workspace.inputs.borrow_mut().files.insert(place);
+        Ok(content)
+    }
+
+    /// Never `Symlink`.
+    pub fn kind(&self, path: &str) -> Result<Option<EntryKind>, Refusal> {
+        let (path, kind) = self.follow(path)?;
+        if kind.is_none() {
+            self.workspace.inputs.borrow_mut().probed.insert(self.at.place(&path));
+        }
+        Ok(kind)
+    }
+
+    /// The names in a directory, sorted. A symlink is given as such, so that one which nothing reads does no harm.
+    pub fn list(&self, directory: &str) -> Result<Vec<(String, EntryKind)>, Refusal> {
+        let (directory, _) = self.follow(directory)?;
+        let mut names: BTreeMap<_, _> = self.workspace.git.list(&self.at, &directory)?.into_iter().collect();
+        for (place, content) in self.workspace.overlay.iter().filter(|(place, _)| self.at.holds(place)) {
+            let Some(rest) = relative(&place.path, &directory) else { continue };
+            match (rest.split_once('/'), content) {
+                (None, None) => names.remove(rest),
+                (None, Some(_)) => names.insert(rest.into(), EntryKind::File),
+                (Some((child, _)), Some(_)) => names.insert(child.into(), EntryKind::Directory),
+                (Some(_), None) => None,
+            };
+        }
+        self.workspace.inputs.borrow_mut().probed.insert(self.at.place(&directory));
+        Ok(names.into_iter().collect())
+    }
+
+    /// Where a path really is, after symlinks.
+    pub fn place(&self, path: &str) -> Result<Place, Refusal> {
+        Ok(self.at.place(&self.follow(path)?.0))
+    }
+
+    fn follow(&self, path: &str) -> Result<(String, Option<EntryKind>), Refusal> {
+        let mut current = join("", path)?;
+        for _ in 0..MOST_LINKS {
+            let kind = self.entry(&current)?;
+            let link = match kind {
+                Some(EntryKind::Symlink) => Some(current.len()),
+                Some(_) => None,
+                None => self.linked_ancestor(&current)?,
+            };
+            let Some(end) = link else { return Ok((current, kind)) };
+            let target = self.workspace.git.read(&self.at, &current[..end])?.unwrap_or_default();
+            let target = String::from_utf8_lossy(&target);
+            let inside = join(parent(&current[..end]), &format!("{target}{}", &current[end..])).ok();
+            current = inside.filter(|_| !target.starts_with('/')).ok_or_else(|| {
+                unsafe_path(format!("the symlink {} leads out of the repository", code(&current[..end])))
+            })?;
+        }
+        Err(unsafe_path(format!("{} is behind more than {MOST_LINKS} symlinks", code(path))))
+    }
+
+    fn linked_ancestor(&self, path: &str) -> Result<Option<usize>, Refusal> {
+        for (end, _) in path.rmatch_indices('/') {
+            if let Some(kind) = self.entry(&path[..end])? {
+                return Ok((kind == EntryKind::Symlink).then_some(end));
+            }
+        }
+        Ok(None)
+    }
+
+    fn entry(&self, path: &str) -> Result<Option<EntryKind>, Refusal> {
+        if path.is_empty() {
+            return Ok(Some(EntryKind::Directory));
+        }
+        for (place, content) in self.workspace.overlay.iter().filter(|(place, _)| self.at.holds(place)) {
+            if place.path == path {
+                return Ok(content.as_ref().map(|_| EntryKind::File));
+            }
+            if content.is_some() && relative(&place.path, path).is_some() {
+                return Ok(Some(EntryKind::Directory));
+            }
+        }
+        self.workspace.git.entry(&self.at, path)
+    }
+}
+
+/// `path` seen from `directory`, or from the root if it starts with a slash. It cannot leave the repository.
+pub fn join(directory: &str, path: &str) -> Result<String, Refusal> {
+    let start = if path.starts_with('/') { "" } else { directory };
+    let mut parts = Vec::new();
+    for part in start.split('/').chain(path.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." if parts.pop().is_some() => {}
+            ".." => return Err(unsafe_path(format!("{} leads out of the repository", code(path)))),
+            _ => parts.push(part),
+        }
+    }
+    Ok(parts.join("/"))
+}
+
+pub fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(directory, _)| directory)
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
+/// What is left of `path` below `directory`, if it is there.
+pub fn relative<'a>(path: &'a str, directory: &str) -> Option<&'a str> {
+    if directory.is_empty() { Some(path) } else { path.strip_prefix(directory)?.strip_prefix('/') }
+}
+
+fn unsafe_path(reason: String) -> Refusal {
+    Refusal::new(Code::UnsafeSource, reason, "Keep the app's files and symlinks inside its repository.")
+}

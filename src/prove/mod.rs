@@ -1,0 +1,1 @@
+//! Checks an edit by rendering it.

@@ -1,0 +1,1 @@
+//! One pass: read, ask the core, act.

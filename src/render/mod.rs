@@ -1,0 +1,1 @@
+//! Runs the real render tools in a scratch copy.

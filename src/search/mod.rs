@@ -1,0 +1,1 @@
+//! Finds the smallest edit that makes git render what is running.

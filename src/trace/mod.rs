@@ -1,0 +1,1 @@
+//! From a live object to the files that declare it.

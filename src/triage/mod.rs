@@ -1,0 +1,1 @@
+//! Whether a failed analysis looks flaky.

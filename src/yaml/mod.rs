@@ -1,0 +1,1 @@
+//! Reads YAML as Kubernetes does, and edits it byte for byte.

@@ -1,0 +1,1 @@
+//! Snapshots, retries and the real controllers.

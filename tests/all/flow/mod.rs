@@ -1,0 +1,1 @@
+//! The commands, and a pull request's life.

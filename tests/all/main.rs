@@ -1,0 +1,10 @@
+//! End-to-end tests of the trueup program, in one binary because linking is slow.
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod controllers;
+mod flow;
+mod layouts;
+mod sources;

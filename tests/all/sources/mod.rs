@@ -1,0 +1,1 @@
+//! Remote charts, second repositories and confined renders.

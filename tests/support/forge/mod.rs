@@ -1,0 +1,1 @@
+//! A real Gitea, and a GitHub fake that serves real git.

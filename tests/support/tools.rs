@@ -1,0 +1,60 @@
+//! Finds the programs that tests run, and stops those that they start.
+
+use std::fs::File;
+use std::io::Write;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub fn find(program: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(program)).find(|path| path.is_file())
+}
+
+/// Whether the calling test can run. A missing program skips it by name, and fails it in CI.
+pub fn available(programs: &[&str]) -> bool {
+    let missing: Vec<_> = programs.iter().copied().filter(|program| find(program).is_none()).collect();
+    if !missing.is_empty() {
+        assert!(std::env::var_os("CI").is_none(), "{} must be on PATH; scripts/test installs them", missing.join(", "));
+        skip(&format!("needs {}", missing.join(", ")));
+    }
+    missing.is_empty()
+}
+
+/// Says that the calling test did not run. It writes past the harness, which hides a passing test's output.
+pub fn skip(why: &str) {
+    writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test")).unwrap();
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Polls until there is an answer. The deadline only ends a test that hangs.
+pub fn until<T>(what: &str, mut answer: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(240);
+    loop {
+        if let Some(answer) = answer() {
+            return answer;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// A server that ends with its owner.
+pub struct Server(pub Child);
+
+impl Server {
+    pub fn start(command: &mut Command, log: &Path) -> Self {
+        let log = File::create(log).unwrap();
+        Self(command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
