@@ -23,7 +23,8 @@ pub fn available(programs: &[&str]) -> bool {
 
 /// Says that the calling test did not run. It writes past the harness, which hides a passing test's output.
 pub fn skip(why: &str) {
-    writeln!(std::io::stderr(), "SKIPPED {}: {why}", std::thread::current().name().unwrap_or("a test")).unwrap();
+    let line = format!("SKIPPED {}: {why}\n", std::thread::current().name().unwrap_or("a test"));
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub fn free_port() -> u16 {
