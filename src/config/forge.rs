@@ -1,8 +1,56 @@
 //! Where pull requests go.
 
+use std::path::PathBuf;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+use super::Duration;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct ForgeConfig {}
+pub struct ForgeConfig {
+    /// Which API the forge speaks.
+    pub kind: ForgeKind,
+    /// The forge's address, as in a browser. Credentials go only to its scheme, host and port.
+    pub url: String,
+    /// Other names that apps use for this forge, as `host` or `host:port`. Their repositories are reached at `url`.
+    pub aliases: Vec<String>,
+    /// A file that holds the token, read again for each call. `TRUEUP_TOKEN` beats it, and it beats `GITHUB_TOKEN`.
+    pub token_file: Option<PathBuf>,
+    /// Act as the GitHub App with this id, instead of with a token.
+    pub app_id: Option<u64>,
+    /// A file that holds the App's private key. `TRUEUP_APP_KEY`, which holds the key itself, beats it.
+    pub app_key_file: Option<PathBuf>,
+    /// A PEM file of certificate authorities to trust beside the system's, for the API and for git.
+    pub ca_file: Option<PathBuf>,
+    /// The HTTP proxy for the API and for git. The default is `HTTPS_PROXY` or `HTTP_PROXY`; `NO_PROXY` always applies.
+    pub proxy: Option<String>,
+    /// The deadline of one API call.
+    pub timeout: Duration,
+}
+
+impl Default for ForgeConfig {
+    fn default() -> Self {
+        Self {
+            kind: ForgeKind::Github,
+            url: "https://github.com".into(),
+            aliases: Vec::new(),
+            token_file: None,
+            app_id: None,
+            app_key_file: None,
+            ca_file: None,
+            proxy: None,
+            timeout: Duration::seconds(30),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum ForgeKind {
+    /// github.com, GitHub Enterprise Cloud or GitHub Enterprise Server.
+    Github,
+    /// Gitea.
+    Gitea,
+}

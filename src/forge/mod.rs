@@ -1,1 +1,91 @@
-//! Pull requests on GitHub and Gitea.
+//! Pull requests on GitHub and Gitea, behind one interface.
+//!
+//! Every call has a deadline and repeats by the backoff policy. One that creates something looks before it repeats.
+
+mod error;
+mod types;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+
+pub use error::Error;
+pub use types::*;
+
+use crate::git::{self, Change, Repositories, Site};
+use crate::model::{CommitId, RepoUrl};
+
+#[async_trait]
+pub trait Forge: Send + Sync {
+    /// `site().locate(repo)` says whether a repository lives here, and `site().commit_url(…)` links to a commit.
+    fn site(&self) -> &Site;
+
+    fn credential(&self) -> Credential;
+
+    /// The same credentials, for `git::Client::new`.
+    fn tokens(&self) -> Arc<dyn git::Tokens>;
+
+    /// Every open pull request, whoever wrote it, by rising number.
+    async fn open_pulls(&self, repo: &RepoUrl) -> Result<Vec<Pull>, Error>;
+
+    /// Those closed or merged since a time, whoever wrote them, the latest first. It reads a bounded number.
+    async fn closed_pulls(&self, repo: &RepoUrl, since: Timestamp) -> Result<Vec<Pull>, Error>;
+
+    /// Those of one branch in any state, by rising number, and only those that [`Self::is_trusted`].
+    async fn pulls_of(&self, repo: &RepoUrl, base: &str, branch: &str) -> Result<Vec<Pull>, Error>;
+
+    async fn pull(&self, repo: &RepoUrl, number: u64) -> Result<Pull, Error>;
+
+    /// Opens a pull request, or gives the branch's open one. A forge may still accept two at the same instant.
+    async fn ensure_pull(&self, repo: &RepoUrl, new: &NewPull) -> Result<Opened, Error>;
+
+    /// A draft stays a draft.
+    async fn update(&self, repo: &RepoUrl, pull: &Pull, title: &str, body: &str) -> Result<(), Error>;
+
+    /// Closes it and replaces its body, in one call.
+    async fn close(&self, repo: &RepoUrl, number: u64, body: &str) -> Result<(), Error>;
+
+    /// The oldest first.
+    async fn comments(&self, repo: &RepoUrl, number: u64) -> Result<Vec<Comment>, Error>;
+
+    /// Adds a comment, unless a trusted author has made the very same one.
+    async fn ensure_comment(&self, repo: &RepoUrl, number: u64, body: &str) -> Result<(), Error>;
+
+    /// Creates those that the repository lacks.
+    async fn add_labels(&self, repo: &RepoUrl, number: u64, labels: &[String]) -> Result<(), Error>;
+
+    /// Each is a login, or `org/team`.
+    async fn request_reviewers(&self, repo: &RepoUrl, number: u64, reviewers: &[String]) -> Result<(), Error>;
+
+    /// Merges `pull.head` once branch protection allows it. It writes nothing if that is already arranged.
+    async fn ensure_auto_merge(&self, repo: &RepoUrl, pull: &Pull, method: MergeMethod) -> Result<AutoMerge, Error>;
+
+    /// Writes nothing if auto-merge is off.
+    async fn ensure_no_auto_merge(&self, repo: &RepoUrl, pull: &Pull) -> Result<(), Error>;
+
+    /// The checks that must pass before a merge into this branch.
+    async fn required_checks(&self, repo: &RepoUrl, branch: &str) -> Result<Vec<String>, Error>;
+
+    /// Whether this is trueup's own account, an App installed on the repository, or a person who may write to it.
+    async fn may_write(&self, repo: &RepoUrl, author: &Author) -> Result<bool, Error>;
+
+    /// Whether its markers can be believed: anyone may open a pull request that looks like trueup's.
+    async fn is_trusted(&self, repo: &RepoUrl, pull: &Pull) -> Result<bool, Error> {
+        Ok(!pull.from_fork && self.may_write(repo, &pull.author).await?)
+    }
+
+    /// Whether the credentials reach this repository's pull requests, for writing where the forge tells. It writes
+    /// nothing. `Repositories::check_push_access` does the same for branches.
+    async fn check_access(&self, repo: &RepoUrl) -> Result<(), Error>;
+
+    /// Puts a commit on a branch that is now at `lease`, or with no lease does not exist, and gives the new head.
+    /// Otherwise the error [`Error::is_lost_lease`].
+    async fn put(
+        &self,
+        repositories: Arc<Repositories>,
+        change: Change,
+        branch: &str,
+        lease: Option<&CommitId>,
+    ) -> Result<CommitId, Error>;
+}

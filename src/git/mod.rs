@@ -1,1 +1,101 @@
-//! Fetching, reading and pushing repositories.
+//! Reads repositories, from a checkout or through a cache of shallow fetches, and writes trueup's branches.
+
+mod branches;
+mod cache;
+mod change;
+mod error;
+mod http;
+mod local;
+mod mirror;
+pub mod network;
+mod objects;
+mod range;
+mod remote;
+mod repositories;
+mod revision;
+mod scratch;
+mod site;
+mod ssh;
+#[cfg(test)]
+mod tests;
+mod walk;
+mod work_tree;
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+
+pub use branches::Branch;
+pub use change::Change;
+pub use error::{Error, SetupError};
+pub use repositories::Repositories;
+pub use site::{Site, Slug};
+
+use crate::backoff::Backoff;
+use crate::config::{Config, GitConfig};
+
+/// The forge's credentials, as git needs them.
+#[async_trait]
+pub trait Tokens: Send + Sync {
+    /// Nothing means that the repository is read without credentials.
+    async fn token(&self, repository: &Slug) -> Result<Option<SecretString>, Error>;
+
+    /// Forgets a token that the server refused, and says whether asking again may give another.
+    fn discard(&self, token: &SecretString) -> bool;
+}
+
+/// What outlives a pass: settings, credentials and connections. Making one touches no network.
+pub struct Client {
+    config: GitConfig,
+    backoff: Backoff,
+    site: Site,
+    network: network::Network,
+    ssh: ssh::Ssh,
+    cache: cache::Cache,
+    tokens: Option<Arc<dyn Tokens>>,
+}
+
+impl Client {
+    pub fn new(config: &Config, tokens: Option<Arc<dyn Tokens>>) -> Result<Arc<Self>, SetupError> {
+        prepare_libgit2()?;
+        git2::Signature::now(&config.git.author_name, &config.git.author_email).map_err(|_| {
+            SetupError("git.author_name and git.author_email may not be empty or hold angle brackets".into())
+        })?;
+        Ok(Arc::new(Self {
+            config: config.git.clone(),
+            backoff: Backoff::new(&config.backoff),
+            site: Site::new(&config.forge)?,
+            network: network::Network::new(&config.forge)?,
+            ssh: ssh::Ssh::new(&config.git)?,
+            cache: cache::Cache::new(&config.git),
+            tokens,
+        }))
+    }
+}
+
+#[allow(unsafe_code)]
+fn prepare_libgit2() -> Result<(), SetupError> {
+    const SSH_SILENCE_MS: i32 = 60_000;
+    static DONE: OnceLock<Result<(), String>> = OnceLock::new();
+    let prepare = || {
+        // Packs are hashed as they arrive, and zlib's checksum shows later damage. Hashing each object again as it is
+        // read would cost more than the rest of a history walk.
+        git2::opts::strict_hash_verification(false);
+        // SAFETY: these set globals that libgit2 reads without a lock. They run once, before any other use of them.
+        unsafe {
+            git2::opts::set_server_connect_timeout_in_milliseconds(network::CONNECT_TIMEOUT.as_millis() as i32)?;
+            git2::opts::set_server_timeout_in_milliseconds(SSH_SILENCE_MS)?;
+            // In a container another user often owns the checkout. libgit2 runs no hook or filter from it.
+            git2::opts::set_verify_owner_validation(false)?;
+            git2::transport::register(http::SCHEME, http::transport)
+        }
+    };
+    let done = DONE.get_or_init(|| prepare().map_err(|error: git2::Error| error.to_string()));
+    done.clone().map_err(|error| SetupError(format!("libgit2 cannot start: {error}")))
+}
+
+/// What these locks guard stays valid if a holder panics.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

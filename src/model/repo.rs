@@ -101,7 +101,8 @@ pub trait Git: Sync {
     /// The names in a directory, sorted; none if it is absent.
     fn list(&self, at: &Checkout, directory: &str) -> Result<Vec<(String, EntryKind)>, Refusal>;
 
-    /// The paths of the files whose name and content both pass. Equal files and trees are tested once.
+    /// The paths of every symlink, and of the files whose base name and content both pass.
+    /// Equal files and trees are tested once.
     fn search(
         &self,
         at: &Checkout,

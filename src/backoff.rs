@@ -1,1 +1,0 @@
-//! One retry policy for trueup's own calls.

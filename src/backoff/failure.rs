@@ -1,0 +1,83 @@
+//! Which errors are worth another call.
+
+use std::time::Duration;
+
+use http::HeaderMap;
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Failure {
+    Permanent,
+    /// A server's fault, a lost connection or a known race.
+    Transient,
+    /// The server asks for a pause, and may say how long.
+    RateLimited(Option<Duration>),
+}
+
+impl Failure {
+    /// A conflict is permanent here: only the caller knows whether it is a race.
+    pub fn of_http(status: u16, headers: &HeaderMap, message: &str, now: Timestamp) -> Self {
+        let asked = pause(headers, now);
+        match status {
+            429 => Self::RateLimited(asked),
+            403 if asked.is_some() || message.to_lowercase().contains("rate limit") => Self::RateLimited(asked),
+            501 | 505 => Self::Permanent,
+            408 | 500.. if asked.is_some() => Self::RateLimited(asked),
+            408 | 500.. => Self::Transient,
+            _ => Self::Permanent,
+        }
+    }
+
+    /// A conflict is transient, so a call that writes on a condition must read again before it writes.
+    pub fn of_kubernetes(error: &kube::Error) -> Self {
+        match error {
+            // A webhook chooses the status of its denial, and may choose 500.
+            kube::Error::Api(status) if status.message.contains("denied the request") => Self::Permanent,
+            kube::Error::Api(status) => {
+                let seconds = status.details.as_ref().map(|details| details.retry_after_seconds).filter(|s| *s > 0);
+                let asked = seconds.map(|seconds| Duration::from_secs(seconds.into()));
+                match status.code {
+                    409 if status.reason == "Conflict" => Self::Transient,
+                    429 => Self::RateLimited(asked),
+                    500.. if asked.is_some() => Self::RateLimited(asked),
+                    code => Self::of_http(code, &HeaderMap::new(), "", Timestamp::UNIX_EPOCH),
+                }
+            }
+            kube::Error::HyperError(_) | kube::Error::Service(_) | kube::Error::ReadEvents(_) => {
+                Self::of_connection(error)
+            }
+            _ => Self::Permanent,
+        }
+    }
+
+    /// A call that got no reply. A certificate that is not trusted now will not be in a second.
+    pub fn of_connection(error: &(dyn std::error::Error + 'static)) -> Self {
+        let mut next = Some(error);
+        while let Some(error) = next {
+            if let Some(rustls::Error::InvalidCertificate(_)) = error.downcast_ref() {
+                return Self::Permanent;
+            }
+            // An I/O error's `source` skips the error that it wraps.
+            next = match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+                Some(inner) => Some(inner),
+                None => error.source(),
+            };
+        }
+        Self::Transient
+    }
+}
+
+fn pause(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
+    let header = |name| Some(headers.get(name)?.to_str().ok()?.trim());
+    let date = |text| DateTimeParser::new().parse_timestamp(text).ok();
+    // The server's own clock, so that a wrong one here changes nothing.
+    let now = header("date").and_then(date).unwrap_or(now);
+    let until = |end: Timestamp| Duration::try_from(end.duration_since(now)).unwrap_or_default();
+    let retry_after = header("retry-after")
+        .and_then(|text| text.parse().ok().map(Duration::from_secs).or_else(|| date(text).map(until)));
+    retry_after.or_else(|| {
+        header("x-ratelimit-remaining").filter(|left| *left == "0")?;
+        Timestamp::from_second(header("x-ratelimit-reset")?.parse().ok()?).ok().map(until)
+    })
+}

@@ -1,0 +1,77 @@
+//! What goes wrong with a forge, and what a person can do about it.
+
+use crate::backoff::Failure;
+use crate::git;
+
+/// Foreign text in it is already quoted, and it never holds a credential.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error("{0} is not on the configured forge")]
+    Elsewhere(String),
+    #[error("{0}")]
+    Credentials(String),
+    #[error("the App is not installed on {0}")]
+    NotInstalled(String),
+    #[error("{call} got no reply: {reason}")]
+    Connection { call: String, reason: String, failure: Failure },
+    #[error("{call} was answered with {status}: {message}")]
+    Status { call: String, status: u16, message: String, failure: Failure },
+    #[error("the reply to {call} makes no sense: {reason}")]
+    Reply { call: String, reason: String },
+    #[error(transparent)]
+    Git(#[from] git::Error),
+}
+
+impl Error {
+    pub fn failure(&self) -> Failure {
+        match self {
+            Self::Connection { failure, .. } | Self::Status { failure, .. } => *failure,
+            Self::Git(error) => error.failure(),
+            _ => Failure::Permanent,
+        }
+    }
+
+    pub fn is_transient(&self) -> bool {
+        self.failure() != Failure::Permanent
+    }
+
+    pub fn is_lost_lease(&self) -> bool {
+        matches!(self, Self::Git(git::Error::Moved))
+    }
+
+    pub(super) fn status(&self) -> Option<u16> {
+        if let Self::Status { status, .. } = self { Some(*status) } else { None }
+    }
+
+    /// Forges tell some cases apart by their words alone.
+    pub(super) fn says(&self, words: &str) -> bool {
+        matches!(self, Self::Status { message, .. } if message.to_lowercase().contains(words))
+    }
+
+    pub fn next_step(&self) -> String {
+        match self {
+            Self::Git(error) => return error.next_step(),
+            Self::Elsewhere(_) => "Set `forge.url` to the forge that holds it, or add its host to `forge.aliases`.",
+            Self::Credentials(_) => "Set `TRUEUP_TOKEN`, `forge.token_file`, or `forge.app_id` with its key.",
+            Self::NotInstalled(_) => "Install the App on this repository.",
+            Self::Connection { failure: Failure::Permanent, .. } => {
+                "Put the server's certificate authority in `forge.ca_file`."
+            }
+            Self::Connection { .. } => "Check `forge.url`, the network and the proxy, then run trueup again.",
+            Self::Reply { .. } => "Check that `forge.kind` and `forge.url` describe your forge.",
+            Self::Status { failure: Failure::RateLimited(_), .. } => {
+                "Run trueup again once the rate limit ends, or give it credentials of its own."
+            }
+            Self::Status { failure: Failure::Transient, .. } => "Run trueup again once the forge has recovered.",
+            Self::Status { .. } if self.says("actions is not permitted") => {
+                "In the repository's Actions settings, allow GitHub Actions to create pull requests, or use an App."
+            }
+            Self::Status { status: 401, .. } => "Replace the token or the App's key: it is wrong or has expired.",
+            Self::Status { status: 403 | 404, .. } => {
+                "Give the token or App write access to this repository's contents and pull requests."
+            }
+            Self::Status { .. } => "Correct what the forge names, then run trueup again.",
+        }
+        .into()
+    }
+}

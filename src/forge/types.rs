@@ -1,0 +1,89 @@
+//! Pull requests and comments, the same on every forge.
+
+use jiff::Timestamp;
+
+use crate::model::CommitId;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pull {
+    pub number: u64,
+    /// For a browser.
+    pub url: String,
+    /// Without the prefix by which Gitea marks a draft.
+    pub title: String,
+    pub body: String,
+    pub state: State,
+    pub draft: bool,
+    pub author: Author,
+    pub branch: String,
+    pub head: CommitId,
+    pub base: String,
+    pub from_fork: bool,
+    pub closed_at: Option<Timestamp>,
+    /// What the base branch gained, once merged.
+    pub merge_commit: Option<CommitId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Open,
+    Merged,
+    /// Without a merge.
+    Closed,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Author {
+    /// Empty for a deleted account.
+    pub login: String,
+    /// An App or the forge's own CI, which only the repository's owners can let in.
+    pub is_bot: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NewPull {
+    pub base: String,
+    pub branch: String,
+    pub title: String,
+    pub body: String,
+    pub draft: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Opened {
+    pub pull: Pull,
+    /// It was not there before this call, though the forge's reply may have been lost.
+    pub is_new: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Comment {
+    pub author: Author,
+    pub body: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MergeMethod {
+    Merge,
+    Squash,
+    Rebase,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum AutoMerge {
+    /// The forge merges it when its checks and reviews allow.
+    Scheduled,
+    /// Nothing stood in the way.
+    Merged,
+    /// The forge's reason, already quoted.
+    Declined(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Credential {
+    None,
+    Token,
+    /// A workflow's `GITHUB_TOKEN`, whose pull requests start no checks by themselves.
+    WorkflowToken,
+    App,
+}

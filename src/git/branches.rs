@@ -1,0 +1,101 @@
+//! trueup's own branches: reading them afresh, pushing them and deleting them.
+
+use super::change::{self, Change};
+use super::objects::{commit_id, oid};
+use super::remote::Push;
+use super::revision::HEADS;
+use super::scratch::Scratch;
+use super::{Error, Repositories, walk};
+use crate::model::{Checkout, Commit, CommitId, FileChange, RepoUrl};
+
+/// A branch as the server holds it now. `Git` can read `at`, and its parent through `Checkout::at`.
+#[derive(Debug, Clone)]
+pub struct Branch {
+    pub at: Checkout,
+    pub head: Commit,
+    /// The head is a commit of trueup's, and nobody has amended, rebased or built on it.
+    pub untouched: bool,
+}
+
+impl Repositories {
+    /// A branch's head on the server now, whatever this pass has resolved it to.
+    pub fn tip(&self, repo: &RepoUrl, branch: &str) -> Result<Option<CommitId>, Error> {
+        Ok(self.mirror(repo)?.remote.list()?.branch(branch).map(commit_id))
+    }
+
+    /// The branches whose names start with `prefix`, as they were when this pass first listed the repository.
+    pub fn branches(&self, repo: &RepoUrl, prefix: &str) -> Result<Vec<(String, CommitId)>, Error> {
+        let mirror = self.mirror(repo)?;
+        let branches = mirror.refs()?.ids.iter().filter_map(|(name, id)| Some((name.strip_prefix(HEADS)?, *id)));
+        Ok(branches
+            .filter(|(name, _)| name.starts_with(prefix))
+            .map(|(name, id)| (name.into(), commit_id(id)))
+            .collect())
+    }
+
+    pub fn inspect(&self, repo: &RepoUrl, branch: &str) -> Result<Option<Branch>, Error> {
+        let mirror = self.mirror(repo)?;
+        let Some(id) = mirror.remote.list()?.branch(branch) else { return Ok(None) };
+        let header = mirror.with_store(|store| {
+            mirror.require(store, &format!("{HEADS}{branch}"), id)?;
+            store.objects.commit(id)
+        })?;
+        let at = Checkout { repo: repo.clone(), branch: Some(branch.into()), commit: commit_id(id) };
+        Ok(Some(Branch { at, untouched: change::is_sealed(&header), head: header.commit }))
+    }
+
+    /// Whether the branch's head makes exactly this edit, so that pushing it again would add nothing.
+    pub fn holds(&self, branch: &Branch, files: &[FileChange]) -> Result<bool, Error> {
+        let Some(parent) = &branch.head.parent else { return Ok(false) };
+        let parent = oid(parent)?;
+        self.reading(&branch.at, |reader| {
+            reader.require(parent)?;
+            let blob = |commit, file: &FileChange| {
+                Ok::<_, Error>(reader.objects.entry(commit, &file.path)?.map(|entry| entry.id))
+            };
+            for file in files {
+                let wanted = (change::blob_id(file.before.as_deref())?, change::blob_id(file.after.as_deref())?);
+                if (blob(parent, file)?, blob(reader.commit, file)?) != wanted {
+                    return Ok(false);
+                }
+            }
+            let changed = walk::changed(reader.objects, parent, reader.commit)?;
+            Ok(changed.iter().all(|path| files.iter().any(|file| file.path == *path)))
+        })
+    }
+
+    pub fn commit(&self, base: &Checkout, files: &[FileChange], message: &str) -> Result<Change, Error> {
+        let mirror = self.mirror(&base.repo)?;
+        self.reading(base, |reader| {
+            let scratch = Scratch::new(mirror.store().scratch_directory()?, reader.objects)?;
+            Change::build(scratch, reader.objects, (base, reader.commit), files, message, &self.client.config)
+        })
+    }
+
+    /// Puts the commit on a branch that is now at `lease`, or with no lease does not exist. Else [`Error::Moved`].
+    pub fn push(&self, change: &Change, branch: &str, lease: Option<&CommitId>) -> Result<CommitId, Error> {
+        let (mirror, lease) = (self.mirror(&change.base.repo)?, lease.map(oid).transpose()?);
+        self.reading(&change.base, |reader| {
+            let commit = Some((change.commit, reader.commit));
+            mirror.remote.push(&Push { scratch: &change.scratch, objects: reader.objects, commit }, branch, lease)
+        })?;
+        Ok(commit_id(change.commit))
+    }
+
+    /// Deletes a branch that is still at `lease`, else gives [`Error::Moved`]. One that is gone is no error.
+    pub fn delete_branch(&self, repo: &RepoUrl, branch: &str, lease: &CommitId) -> Result<(), Error> {
+        let mirror = self.mirror(repo)?;
+        let store = mirror.store();
+        let scratch = Scratch::new(store.scratch_directory()?, &store.objects)?;
+        mirror.remote.push(
+            &Push { scratch: &scratch, objects: &store.objects, commit: None },
+            branch,
+            Some(oid(lease)?),
+        )
+    }
+
+    /// Whether the server lets trueup begin a push. It writes nothing.
+    pub fn check_push_access(&self, repo: &RepoUrl) -> Result<(), Error> {
+        self.mirror(repo)?.remote.check_push()
+    }
+}

@@ -1,0 +1,226 @@
+//! Lists, fetches from and pushes to one server, with deadlines and backoff.
+
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use git2::{AutotagOption, Direction, FetchOptions, Oid, PushOptions, RemoteCallbacks};
+use url::Url;
+
+use super::cache::Store;
+use super::http::{self, Session};
+use super::objects::Objects;
+use super::revision::{HEADS, Refs};
+use super::scratch::Scratch;
+use super::{Client, Error, Slug};
+use crate::model::RepoUrl;
+use crate::model::text::code;
+
+enum Route {
+    /// The forge's own address, which alone gets the token.
+    Forge(Url, Slug),
+    Anonymous(Url),
+    Ssh(Url, PathBuf),
+    /// Git's own protocol, which has no credentials.
+    Daemon(Url),
+}
+
+pub struct Remote {
+    client: Arc<Client>,
+    repo: RepoUrl,
+    route: Route,
+}
+
+impl Remote {
+    pub fn new(client: Arc<Client>, repo: &RepoUrl) -> Self {
+        let url = repo.url().clone();
+        let forge = client
+            .site
+            .locate(repo)
+            .and_then(|slug| Some((client.site.root().join(&format!("{slug}.git")).ok()?, slug)));
+        let route = match (client.ssh.key(repo), forge, url.scheme()) {
+            (Some(key), ..) => Route::Ssh(url, key.into()),
+            (_, Some((url, slug)), _) => Route::Forge(url, slug),
+            (.., "git") => Route::Daemon(url),
+            // With no key, all that can work is a public repository's web address.
+            (.., "ssh") => Route::Anonymous(Url::parse(&format!("https://{repo}.git")).unwrap_or(url)),
+            _ => Route::Anonymous(url),
+        };
+        Self { client, repo: repo.clone(), route }
+    }
+
+    pub fn list(&self) -> Result<Refs, Error> {
+        self.repeat("list", || self.list_once(Direction::Fetch))
+    }
+
+    /// Fetches `depth` commits of a ref, of a pattern of refs, or of a commit's id.
+    pub fn fetch(&self, store: &Store, source: &str, depth: u32, tip: Option<Oid>) -> Result<(), Error> {
+        tracing::debug!("fetching {depth} commits of {source} from {}", self.repo);
+        let limit = self.client.cache.limit;
+        let refspec = format!("+{source}:refs/fetched/{}", if source.ends_with('*') { "*" } else { "one" });
+        self.repeat("fetch", || {
+            let (scratch, tips) = (Scratch::new(store.scratch_directory()?, &store.objects)?, store.tips());
+            scratch.offer(&tips)?;
+            let repository = scratch.open(&tips)?;
+            let stopped = Cell::new(None);
+            let fetched = self.connect(|address, deadline| {
+                let mut callbacks = self.callbacks();
+                callbacks.transfer_progress(|progress| {
+                    if progress.received_bytes() as u64 > limit {
+                        let limit = format!("{} MiB", limit >> 20);
+                        stopped.set(Some(Error::TooLarge {
+                            what: "one fetch".into(),
+                            limit,
+                            setting: Some("git.cache_mib"),
+                        }));
+                    } else if Instant::now() > deadline {
+                        stopped.set(Some(Error::transient("the server did not finish in time (`git.timeout`)")));
+                    } else {
+                        return true;
+                    }
+                    false
+                });
+                let mut options = FetchOptions::new();
+                options.remote_callbacks(callbacks).download_tags(AutotagOption::None);
+                options.depth(depth.try_into().unwrap_or(i32::MAX));
+                Ok(repository.remote_anonymous(address)?.download(&[&refspec], Some(&mut options))?)
+            });
+            fetched.map_err(|error| stopped.take().unwrap_or(error))?;
+            Ok(store.adopt(&scratch.packs(), tip)?)
+        })
+    }
+
+    /// Moves a branch on from `lease`, where nothing means that the branch must not exist.
+    pub fn push(&self, from: &Push<'_>, branch: &str, lease: Option<Oid>) -> Result<(), Error> {
+        let name = format!("{HEADS}{branch}");
+        if !git2::Reference::is_valid_name(&name) {
+            return Err(Error::Rejected(format!("{} is no valid name for a branch", code(branch))));
+        }
+        let target = from.commit.map(|(commit, _)| commit);
+        // Looking first makes a repeat harmless, and tells a lost reply from a lost lease.
+        let look = || {
+            let refs = self.list_once(Direction::Push)?;
+            match refs.ids.get(&name).copied() {
+                now if now == target => Ok(None),
+                now if now == lease => Ok(Some(refs)),
+                _ => Err(Error::Moved),
+            }
+        };
+        self.repeat("push to", || {
+            let Some(refs) = look()? else { return Ok(()) };
+            match self.push_once(from, &refs, &name, lease) {
+                // Servers word a lost race in many ways, so the refs decide.
+                Err(rejected @ Error::Rejected(_)) => look()?.map_or(Ok(()), |_| Err(rejected)),
+                result => result,
+            }
+        })
+    }
+
+    /// Asks for the refs as a push would, which a server grants only to those who may push.
+    pub fn check_push(&self) -> Result<(), Error> {
+        self.repeat("reach", || self.list_once(Direction::Push)).map(drop)
+    }
+
+    fn push_once(&self, from: &Push<'_>, refs: &Refs, name: &str, lease: Option<Oid>) -> Result<(), Error> {
+        let held = refs.ids.values().copied().filter(|id| from.objects.has(*id));
+        let repository = from.scratch.open(&held.chain(from.commit.map(|(_, parent)| parent)).collect::<Vec<_>>())?;
+        let refspec = from.commit.map_or(format!(":{name}"), |(commit, _)| format!("+{commit}:{name}"));
+        let (moved, verdict, said) = (Cell::new(false), Cell::new(None), RefCell::new(Vec::new()));
+        let pushed = self.connect(|address, _| {
+            let mut callbacks = self.callbacks();
+            callbacks.push_negotiation(|updates| {
+                moved.set(updates.iter().any(|update| Some(update.src()).filter(|id| !id.is_zero()) != lease));
+                if moved.get() { Err(git2::Error::from_str("the lease is lost")) } else { Ok(()) }
+            });
+            callbacks.sideband_progress(|text| {
+                let mut said = said.borrow_mut();
+                said.extend_from_slice(text);
+                said.truncate(4096);
+                true
+            });
+            // libgit2 reports success even when the server refuses.
+            callbacks.push_update_reference(|_, refusal| {
+                verdict.set(Some(refusal.map(str::to_owned)));
+                Ok(())
+            });
+            let mut options = PushOptions::new();
+            Ok(repository.remote_anonymous(address)?.push(&[&refspec], Some(options.remote_callbacks(callbacks)))?)
+        });
+        match (pushed, verdict.take()) {
+            _ if moved.get() => Err(Error::Moved),
+            (Err(error), _) => Err(error),
+            (Ok(()), None) => Err(Error::transient("the server gave no verdict on the push")),
+            (Ok(()), Some(None)) => Ok(()),
+            (Ok(()), Some(Some(refusal))) => {
+                Err(Error::Rejected(code(format!("{refusal} {}", String::from_utf8_lossy(&said.borrow())))))
+            }
+        }
+    }
+
+    fn list_once(&self, direction: Direction) -> Result<Refs, Error> {
+        self.connect(|address, _| {
+            let mut remote = git2::Remote::create_detached(address)?;
+            let connection = remote.connect_auth(direction, Some(self.callbacks()), None)?;
+            let mut refs = Refs::default();
+            for head in connection.list()? {
+                // git2 panics on a name that is not UTF-8, and offers no other way to read one.
+                let Ok(name) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| head.name())) else { continue };
+                // A tag's peeled id follows its own.
+                if name.starts_with("refs/") {
+                    refs.ids.insert(name.trim_end_matches("^{}").into(), head.oid());
+                }
+            }
+            refs.default = connection.default_branch().ok().map(|name| String::from_utf8_lossy(&name).into_owned());
+            Ok(refs)
+        })
+    }
+
+    fn repeat<T>(&self, verb: &str, call: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+        self.client.backoff.run_blocking(&format!("{verb} {}", self.repo), Error::failure, call)
+    }
+
+    fn callbacks(&self) -> RemoteCallbacks<'_> {
+        let mut callbacks = RemoteCallbacks::new();
+        if let Route::Ssh(url, key) = &self.route {
+            self.client.ssh.secure(&mut callbacks, url, key);
+        }
+        callbacks
+    }
+
+    /// Gives `work` the address for libgit2 and the deadline.
+    fn connect<T>(&self, work: impl Fn(&str, Instant) -> Result<T, Error>) -> Result<T, Error> {
+        let deadline = Instant::now() + self.client.config.timeout.std();
+        let over_http = |url: &Url, token| {
+            let client = self.client.network.client().map_err(|error| Error::permanent(code(error)))?;
+            Session::new(client, url.clone(), token, deadline).serve(|| work(http::ADDRESS, deadline))
+        };
+        match (&self.route, &self.client.tokens) {
+            (Route::Forge(url, slug), Some(tokens)) => {
+                let token = http::block_on(tokens.token(slug))??;
+                match (over_http(url, token.clone()), token) {
+                    (Err(Error::Denied(_)), Some(token)) if tokens.discard(&token) => {
+                        over_http(url, http::block_on(tokens.token(slug))??)
+                    }
+                    (result, _) => result,
+                }
+            }
+            (Route::Forge(url, _) | Route::Anonymous(url), _) => over_http(url, None),
+            (Route::Ssh(url, _), _) if url.port().is_none() => work(&scp_form(url), deadline),
+            (Route::Ssh(url, _) | Route::Daemon(url), _) => work(url.as_str(), deadline),
+        }
+    }
+}
+
+pub struct Push<'a> {
+    pub scratch: &'a Scratch,
+    pub objects: &'a Objects,
+    /// The commit and its parent. Nothing deletes the branch.
+    pub commit: Option<(Oid, Oid)>,
+}
+
+/// `RepoUrl` spells `git@host:acme/shop` as a URL, whose leading slash would make the path absolute.
+fn scp_form(url: &Url) -> String {
+    let user = Some(url.username()).filter(|user| !user.is_empty()).unwrap_or("git");
+    format!("{user}@{}:{}", url.host_str().unwrap_or_default(), url.path().trim_start_matches('/'))
+}

@@ -1,0 +1,23 @@
+mod checkout;
+
+use super::*;
+use crate::model::{Checkout, FileChange, Git, RepoUrl, Revision};
+
+fn any(name: &str) -> Revision {
+    Revision::Any(name.into())
+}
+
+fn text(git: &Repositories, at: &Checkout, path: &str) -> Option<String> {
+    git.read(at, path).unwrap().map(|content| String::from_utf8(content.to_vec()).unwrap())
+}
+
+fn edit(path: &str, before: Option<&str>, after: Option<&str>) -> FileChange {
+    let bytes = |text: &str| text.as_bytes().into();
+    FileChange { path: path.into(), before: before.map(bytes), after: after.map(bytes) }
+}
+
+/// The message of the last commit that changed these paths.
+fn last_change(git: &Repositories, at: &Checkout, paths: &[&str]) -> Option<String> {
+    let paths: Vec<_> = paths.iter().map(|path| path.to_string()).collect();
+    git.last_change(at, &paths).unwrap().map(|commit| commit.message.trim().into())
+}

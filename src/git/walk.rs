@@ -1,0 +1,175 @@
+//! Walks over trees and history that cost in proportion to what differs.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+
+use git2::{ObjectType, Oid};
+
+use super::Error;
+use super::objects::{Entry, Objects};
+use crate::model::{Commit, EntryKind};
+
+// A few objects can describe a tree of any depth, or with billions of paths.
+const DEEPEST: usize = 128;
+const MOST_PATHS: usize = 500_000;
+
+fn within_limits(depth: usize, paths: usize) -> Result<(), Error> {
+    let over =
+        |what: &str, limit: usize| Error::TooLarge { what: what.into(), limit: limit.to_string(), setting: None };
+    match (depth > DEEPEST, paths > MOST_PATHS) {
+        (true, _) => Err(over("the nesting of its directories", DEEPEST)),
+        (_, true) => Err(over("the number of its files", MOST_PATHS)),
+        _ => Ok(()),
+    }
+}
+
+pub struct Search<'a> {
+    pub name: &'a dyn Fn(&str) -> bool,
+    pub content: &'a dyn Fn(&[u8]) -> bool,
+    /// Larger files are passed over.
+    pub largest: usize,
+    /// A partial clone lacks blobs on purpose.
+    pub may_lack_blobs: bool,
+}
+
+#[derive(Default)]
+struct Tested {
+    blobs: HashMap<Oid, bool>,
+    trees: HashMap<Oid, Rc<[String]>>,
+}
+
+impl Search<'_> {
+    pub fn run(&self, objects: &Objects, commit: Oid) -> Result<Vec<String>, Error> {
+        Ok(self.tree(objects, objects.root(commit)?, 0, &mut Tested::default())?.to_vec())
+    }
+
+    fn tree(&self, objects: &Objects, id: Oid, depth: usize, tested: &mut Tested) -> Result<Rc<[String]>, Error> {
+        if let Some(found) = tested.trees.get(&id) {
+            return Ok(found.clone());
+        }
+        let mut found = Vec::new();
+        for (name, entry) in objects.tree(id)?.iter() {
+            within_limits(depth, found.len())?;
+            match entry.kind() {
+                EntryKind::Directory => {
+                    let inside = self.tree(objects, entry.id, depth + 1, tested)?;
+                    found.extend(inside.iter().map(|path| format!("{name}/{path}")));
+                }
+                EntryKind::File if (self.name)(name) && self.blob(objects, entry.id, tested)? => {
+                    found.push(name.to_string());
+                }
+                EntryKind::Symlink => found.push(name.to_string()),
+                _ => {}
+            }
+        }
+        Ok(tested.trees.entry(id).or_insert(found.into()).clone())
+    }
+
+    fn blob(&self, objects: &Objects, id: Oid, tested: &mut Tested) -> Result<bool, Error> {
+        if let Some(passes) = tested.blobs.get(&id) {
+            return Ok(*passes);
+        }
+        let passes = match objects.size(id) {
+            Err(_) if self.may_lack_blobs => false,
+            size => size? <= self.largest && (self.content)(objects.read(ObjectType::Blob, id)?.data()),
+        };
+        Ok(*tested.blobs.entry(id).or_insert(passes))
+    }
+}
+
+pub fn changed(objects: &Objects, from: Oid, to: Oid) -> Result<Vec<String>, Error> {
+    let root = |commit| objects.root(commit).map(|tree| Some(Entry::directory(tree)));
+    let mut pending = vec![(String::new(), 0, root(from)?, root(to)?)];
+    let (mut files, mut visited) = (BTreeSet::new(), 0);
+    while let Some((path, depth, old, new)) = pending.pop() {
+        let mut names = BTreeMap::<_, [Option<Entry>; 2]>::new();
+        for (side, entry) in [old, new].into_iter().enumerate() {
+            match entry.map(Entry::tree) {
+                Some(Some(tree)) => {
+                    for (name, entry) in objects.tree(tree)?.iter() {
+                        names.entry(name.clone()).or_default()[side] = Some(*entry);
+                    }
+                }
+                Some(None) => drop(files.insert(path.clone())),
+                None => {}
+            }
+        }
+        for (name, [old, new]) in names.into_iter().filter(|(_, [old, new])| old != new) {
+            visited += 1;
+            within_limits(depth, visited)?;
+            pending.push((if depth == 0 { name.into() } else { format!("{path}/{name}") }, depth + 1, old, new));
+        }
+    }
+    Ok(files.into_iter().collect())
+}
+
+/// A set of paths as a tree, each node with what the last commit held there.
+#[derive(Default)]
+struct Watch<'a> {
+    whole: bool,
+    seen: Option<Entry>,
+    children: BTreeMap<&'a [u8], Watch<'a>>,
+}
+
+impl<'a> Watch<'a> {
+    fn new(paths: &'a [String]) -> Self {
+        let mut root = Self::default();
+        for path in paths {
+            let names = path.split('/').filter(|name| !name.is_empty()).take(DEEPEST);
+            names.fold(&mut root, |node, name| node.children.entry(name.as_bytes()).or_default()).whole = true;
+        }
+        root
+    }
+
+    /// Moves to another commit's entry, and says whether a watched path differs there.
+    fn step(&mut self, objects: &Objects, entry: Option<Entry>) -> Result<bool, Error> {
+        if std::mem::replace(&mut self.seen, entry) == entry {
+            return Ok(false);
+        }
+        if self.whole {
+            return Ok(true);
+        }
+        let mut found = HashMap::new();
+        if let Some(tree) = entry.and_then(Entry::tree) {
+            objects.scan(tree, |name, entry| {
+                if let Some((name, _)) = self.children.get_key_value(name) {
+                    found.extend(entry().map(|entry| (*name, entry)));
+                }
+                found.len() < self.children.len()
+            })?;
+        }
+        let mut differs = false;
+        for (name, child) in &mut self.children {
+            differs |= child.step(objects, found.get(name).copied())?;
+        }
+        Ok(differs)
+    }
+}
+
+/// `obtain` says whether a commit can be read, fetching it if need be. Where the history is cut off, nothing shows
+/// what the last commit changed, so it is not given.
+pub fn last_change(
+    objects: &Objects,
+    start: Oid,
+    paths: &[String],
+    limit: u32,
+    obtain: impl Fn(Oid) -> Result<bool, Error>,
+) -> Result<Option<Commit>, Error> {
+    let mut watch = Watch::new(paths);
+    let mut current = objects.commit(start)?;
+    watch.step(objects, Some(Entry::directory(current.tree)))?;
+    for _ in 0..limit {
+        let Some(&parent) = current.parents.first() else {
+            return Ok(watch.step(objects, None)?.then_some(current.commit));
+        };
+        if !obtain(parent)? {
+            break;
+        }
+        let parent = objects.commit(parent)?;
+        if watch.step(objects, Some(Entry::directory(parent.tree)))? {
+            return Ok(Some(current.commit));
+        }
+        current = parent;
+    }
+    Ok(None)
+}
