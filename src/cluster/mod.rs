@@ -1,1 +1,137 @@
-//! A live cluster or a snapshot of one.
+//! Reads a Kubernetes cluster, or a snapshot of one, and makes the few writes that a retry takes.
+
+mod api;
+mod details;
+mod error;
+mod live;
+mod slim;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::path::Path;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+
+pub use error::Error;
+pub use live::Live;
+pub use snapshot::to_list;
+pub use write::{Event, Written};
+
+use crate::config::{Config, ContextConfig};
+use crate::decide::Observation;
+use crate::detect::{self, Finding};
+use crate::model::{Kind, Object, Rollback};
+
+/// The identity of a cluster that has no configured name and does not show its `kube-system` Namespace.
+pub const UNNAMED: &str = "unnamed";
+const SYSTEM_NAMESPACE: &str = "kube-system";
+
+pub struct Cluster {
+    source: Source,
+    config: Config,
+}
+
+enum Source {
+    Snapshot(Box<Observation>),
+    Live(Box<Live>),
+}
+
+/// The snapshot, or else one cluster for each configured context. One that fails hides none of the others.
+pub async fn open(config: &Config, snapshot: Option<&Path>) -> Vec<Result<Cluster, Error>> {
+    if let Some(path) = snapshot {
+        let read = snapshot::read(path, config);
+        return vec![read.and_then(|(name, bytes)| Cluster::from_bytes(&name, &bytes, config))];
+    }
+    match config.cluster.contexts.as_slice() {
+        [] => vec![Cluster::connect(None, config).await],
+        contexts => join_all(contexts.iter().map(|context| Cluster::connect(Some(context), config))).await,
+    }
+}
+
+impl Cluster {
+    /// `name` is what errors call the snapshot.
+    pub fn from_bytes(name: &str, bytes: &[u8], config: &Config) -> Result<Self, Error> {
+        let seen = snapshot::observe(snapshot::parse(name, bytes)?, config);
+        Ok(Self { source: Source::Snapshot(Box::new(seen)), config: config.clone() })
+    }
+
+    async fn connect(context: Option<&ContextConfig>, config: &Config) -> Result<Self, Error> {
+        let mut config = config.clone();
+        if let Some(context) = context {
+            // One name for several clusters would make them close each other's pull requests.
+            let shared = config.cluster.name.take().filter(|_| config.cluster.contexts.len() == 1);
+            config.cluster.name = context.name.clone().or(shared);
+        }
+        let live = Live::connect(context.map(|context| context.context.as_str()), &config).await?;
+        Ok(Self { source: Source::Live(Box::new(live)), config })
+    }
+
+    /// The configuration with what this cluster's context overrides.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn live(&self) -> Option<&Live> {
+        match &self.source {
+            Source::Live(live) => Some(live),
+            Source::Snapshot(_) => None,
+        }
+    }
+
+    /// What a pass needs: every workload and app, and details only of what looks rolled back.
+    pub async fn observe(&self) -> Result<Observation, Error> {
+        self.read(Depth::Pass).await
+    }
+
+    /// Also what declares the pods of healthy workloads, and the ledger even when retries are off.
+    pub async fn survey(&self) -> Result<Observation, Error> {
+        self.read(Depth::Survey).await
+    }
+
+    async fn read(&self, depth: Depth) -> Result<Observation, Error> {
+        match &self.source {
+            Source::Snapshot(seen) => Ok((**seen).clone()),
+            Source::Live(live) => live.observe(depth).await,
+        }
+    }
+
+    /// Whether the cluster, read again now, still shows this very rollback.
+    pub async fn confirm(&self, seen: &Observation, rollback: &Rollback, now: Timestamp) -> Result<bool, Error> {
+        let Some(live) = self.live() else { return Ok(true) };
+        let fresh = live.look(&seen.identity, &rollback.workload).await?;
+        let workload = fresh.objects.get(&rollback.workload);
+        let finding = workload.and_then(|workload| detect::examine(workload, &fresh.objects, &seen.identity, now));
+        Ok(matches!(finding, Some(Finding::RolledBack(found))
+            if found.rollback.fingerprint == rollback.fingerprint && found.rollback.at == rollback.at))
+    }
+
+    /// Pull requests carry the identity. A live cluster that hides it today may show it tomorrow, and would then
+    /// open them all again; a snapshot at least stays the same.
+    pub fn ensure_named(&self, seen: &Observation) -> Result<(), Error> {
+        match &self.source {
+            _ if seen.identity != UNNAMED => Ok(()),
+            Source::Live(live) => Err(Error::Unnamed { cluster: live.name().into() }),
+            Source::Snapshot(_) => {
+                tracing::warn!(
+                    "the snapshot does not say which cluster it shows; if several clusters share a repository, \
+                     take it with `trueup snapshot` or set `cluster.name`"
+                );
+                Ok(())
+            }
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Depth {
+    Pass,
+    Survey,
+}
+
+fn identity(config: &Config, system: Option<&Object>) -> String {
+    let uid = system.filter(|namespace| namespace.is(Kind::NAMESPACE)).map(Object::uid);
+    [config.cluster.name.as_deref(), uid].into_iter().flatten().find(|name| !name.is_empty()).unwrap_or(UNNAMED).into()
+}

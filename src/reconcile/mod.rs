@@ -1,1 +1,3 @@
 //! One pass: read, ask the core, act.
+
+pub mod retry;

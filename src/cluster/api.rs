@@ -1,0 +1,260 @@
+//! Calls to one Kubernetes API server, each with a deadline and trueup's backoff.
+
+use std::collections::BTreeMap;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use http::{Method, header};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use kube::config::KubeConfigOptions;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::error::{Error, Failure, in_full};
+use super::slim::{Keep, slim};
+use crate::backoff::{self, Backoff};
+use crate::config::Config;
+use crate::model::text::code;
+use crate::model::{Json, Kind, Object};
+
+const PAGE: usize = 500;
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
+/// The kinds that come from CRDs, which a cluster may lack or serve at an older version.
+const CUSTOM: [Kind; 12] = [
+    Kind::ROLLOUT,
+    Kind::ANALYSIS_RUN,
+    Kind::EXPERIMENT,
+    Kind::APPLICATION,
+    Kind::APPLICATION_SET,
+    Kind::CANARY,
+    Kind::HELM_RELEASE,
+    Kind::KUSTOMIZATION,
+    Kind::GIT_REPOSITORY,
+    Kind::HELM_REPOSITORY,
+    Kind::OCI_REPOSITORY,
+    Kind::HELM_CHART,
+];
+
+pub struct Api {
+    client: kube::Client,
+    /// What errors call the cluster.
+    pub name: String,
+    timeout: Duration,
+    backoff: Backoff,
+    skipped: Vec<String>,
+    /// The `apiVersion` of each custom kind that is served. None before the first discovery.
+    served: Mutex<Option<BTreeMap<Kind, String>>>,
+}
+
+impl Api {
+    pub async fn connect(context: Option<&str>, config: &Config) -> Result<Self, Error> {
+        let name =
+            context.map_or_else(|| "the cluster".into(), |context| format!("the cluster of context {}", code(context)));
+        let failed =
+            |error: &dyn std::error::Error| Error::Connect { cluster: name.clone(), problem: code(in_full(error)) };
+        let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
+        let mut settings = match kube::Config::from_kubeconfig(&options).await {
+            Ok(settings) => settings,
+            // A kubeconfig that was asked for and is broken must not silently mean the pod's own cluster.
+            Err(error) if context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|it| !it.is_empty()) => {
+                return Err(failed(&error));
+            }
+            Err(error) => kube::Config::incluster().map_err(|_| failed(&error))?,
+        };
+        settings.default_retry = false;
+        // Fails only when a provider is installed already.
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        Ok(Self {
+            client: kube::Client::try_from(settings).map_err(|error| failed(&error))?,
+            name,
+            timeout: config.cluster.timeout.std(),
+            backoff: Backoff::new(&config.backoff),
+            skipped: config.cluster.skip_kinds.clone(),
+            served: Mutex::default(),
+        })
+    }
+
+    pub fn default_namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// Asks which CRDs there are. Trying each would not do: a kind that is absent is also forbidden.
+    pub async fn discover(&self) -> Result<(), Error> {
+        let fetch = async |path: String| {
+            let reply =
+                self.fetch(&path).await.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).map_err(invalid));
+            reply.map_err(|failure| self.error("discover the APIs", failure))
+        };
+        let groups = fetch("/apis".into()).await?;
+        let wanted =
+            groups.items("/groups").iter().filter(|group| CUSTOM.iter().any(|kind| group["name"] == kind.group));
+        let versions =
+            wanted.flat_map(|group| group.items("/versions")).filter_map(|version| version.text("/groupVersion"));
+        let lists = try_join_all(versions.map(|version| fetch(format!("/apis/{version}")))).await?;
+        let version_of = |kind: Kind| {
+            let serving =
+                lists.iter().filter(|list| list.items("/resources").iter().any(|it| it["name"] == kind.plural));
+            let versions = serving.filter_map(|list| list.text("/groupVersion"));
+            let of_group = versions.filter(|version| version.split('/').next() == Some(kind.group));
+            // The version that trueup knows, or else the server's favourite, which it lists first.
+            Some((kind, of_group.min_by_key(|version| version.split('/').nth(1) != Some(kind.version))?.to_owned()))
+        };
+        let served = CUSTOM.into_iter().filter(|kind| !self.skips(*kind)).filter_map(version_of).collect();
+        *self.served.lock().unwrap_or_else(PoisonError::into_inner) = Some(served);
+        Ok(())
+    }
+
+    pub fn skips(&self, kind: Kind) -> bool {
+        self.skipped.iter().any(|skipped| skipped.eq_ignore_ascii_case(kind.name))
+    }
+
+    /// None when the cluster does not have the kind.
+    pub fn api_version(&self, kind: Kind) -> Option<String> {
+        match &*self.served.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(served) if CUSTOM.contains(&kind) => served.get(&kind).cloned(),
+            _ if kind.group.is_empty() => Some(kind.version.into()),
+            _ => Some(format!("{}/{}", kind.group, kind.version)),
+        }
+    }
+
+    /// An empty namespace means all, and an empty name the collection.
+    pub fn path(&self, kind: Kind, namespace: &str, name: &str) -> Option<String> {
+        let mut path = format!("/{}/{}", if kind.group.is_empty() { "api" } else { "apis" }, self.api_version(kind)?);
+        if !namespace.is_empty() {
+            path += &format!("/namespaces/{}", encode(namespace));
+        }
+        path += &format!("/{}", kind.plural);
+        if !name.is_empty() {
+            path += &format!("/{}", encode(name));
+        }
+        // These names come from other objects, and no object can have them.
+        [namespace, name].iter().all(|part| !matches!(*part, "." | "..") && !part.contains(['/', '%'])).then_some(path)
+    }
+
+    pub async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Object>, Error> {
+        let Some(path) = self.path(kind, namespace, name).filter(|_| !name.is_empty()) else { return Ok(None) };
+        let object = |bytes: Vec<u8>| self.object(kind, serde_json::from_slice(&bytes).map_err(invalid)?, Keep::Detail);
+        match self.fetch(&path).await.and_then(object) {
+            Ok(object) => Ok(Some(object)),
+            Err(Failure::Status { status: 404, .. }) => Ok(None),
+            Err(failure) => Err(self.error(&format!("get {} {}", kind.name, code(name)), failure)),
+        }
+    }
+
+    /// `selector` is a query parameter's name and value.
+    pub async fn list(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        selector: Option<(&str, &str)>,
+        keep: Keep,
+    ) -> Result<Vec<Object>, Error> {
+        let Some(path) = self.path(kind, namespace, "") else { return Ok(Vec::new()) };
+        let selector = selector.map(|(name, value)| format!("&{name}={}", encode(value))).unwrap_or_default();
+        let first = format!("{path}?limit={PAGE}{selector}");
+        let mut listed = self.pages(kind, &first, keep).await;
+        // The server has forgotten the moment that the first page showed.
+        if matches!(listed, Err(Failure::Status { status: 410, .. })) {
+            listed = self.pages(kind, &first, keep).await;
+        }
+        let place = if namespace.is_empty() { "all namespaces".into() } else { code(namespace) };
+        listed.map_err(|failure| self.error(&format!("list the {} of {place}", kind.plural), failure))
+    }
+
+    async fn pages(&self, kind: Kind, first: &str, keep: Keep) -> Result<Vec<Object>, Failure> {
+        #[derive(Deserialize)]
+        struct Page<'a> {
+            #[serde(borrow)]
+            items: Option<Vec<&'a RawValue>>,
+            metadata: Value,
+        }
+        let (mut objects, mut path) = (Vec::new(), first.to_owned());
+        loop {
+            let bytes = self.fetch(&path).await?;
+            let page: Page = serde_json::from_slice(&bytes).map_err(invalid)?;
+            for item in page.items.unwrap_or_default() {
+                objects.push(self.object(kind, item, keep)?);
+            }
+            match page.metadata.text("/continue") {
+                Some(token) => path = format!("{first}&continue={}", encode(token)),
+                None => return Ok(objects),
+            }
+        }
+    }
+
+    fn object(&self, kind: Kind, raw: &RawValue, keep: Keep) -> Result<Object, Failure> {
+        let mut value = slim(kind, raw, keep).map_err(invalid)?;
+        let fields = value.as_object_mut().ok_or_else(|| Failure::Invalid("the reply is no object".into()))?;
+        // The items of a built-in kind's list come without these.
+        fields.insert("kind".into(), kind.name.into());
+        fields.insert("apiVersion".into(), self.api_version(kind).into());
+        Ok(Object::new(value))
+    }
+
+    async fn fetch(&self, path: &str) -> Result<Vec<u8>, Failure> {
+        self.repeat(|| self.call(Method::GET, path, None)).await
+    }
+
+    /// Repeats a call that is safe to repeat.
+    pub async fn repeat<F: Future<Output = Result<Vec<u8>, Failure>>>(
+        &self,
+        call: impl FnMut() -> F,
+    ) -> Result<Vec<u8>, Failure> {
+        self.backoff.run(&format!("call {}", self.name), Failure::kind, call).await
+    }
+
+    pub async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>, Failure> {
+        let content = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::USER_AGENT, concat!("trueup/", env!("CARGO_PKG_VERSION")))
+            .header(header::ACCEPT, "application/json")
+            .header(header::CONTENT_TYPE, content)
+            .body(body.map_or_else(Body::empty, |body| body.to_string().into_bytes().into()))
+            .map_err(invalid)?;
+        let exchange = async {
+            let (head, body) = self.client.send(request).await?.into_parts();
+            Ok((head, Vec::from(body.collect().await?.to_bytes())))
+        };
+        let late = |_| Failure::Lost(format!("no answer in {} s", self.timeout.as_secs()));
+        let (head, bytes) = tokio::time::timeout(self.timeout, exchange).await.map_err(late)?.map_err(unanswered)?;
+        if head.status.is_success() {
+            return Ok(bytes);
+        }
+        let explained = serde_json::from_slice::<Value>(&bytes).unwrap_or_default();
+        let message = explained.text("/message").or(head.status.canonical_reason()).unwrap_or_default();
+        let status = head.status.as_u16();
+        // An admission webhook chooses the status of its denial, and may choose a 5xx.
+        let kind = if message.contains("denied the request") {
+            backoff::Failure::Permanent
+        } else {
+            backoff::Failure::of_http(status, &head.headers, "", jiff::Timestamp::now())
+        };
+        Err(Failure::Status { status, message: message.into(), kind })
+    }
+
+    pub fn error(&self, action: &str, failure: Failure) -> Error {
+        Error::Call { cluster: self.name.clone(), action: action.into(), failure }
+    }
+}
+
+fn unanswered(error: kube::Error) -> Failure {
+    match backoff::Failure::of_kubernetes(&error) {
+        backoff::Failure::Permanent => Failure::Invalid(in_full(&error)),
+        _ => Failure::Lost(in_full(&error)),
+    }
+}
+
+fn invalid(error: impl std::error::Error) -> Failure {
+    Failure::Invalid(error.to_string())
+}
+
+fn encode(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}

@@ -1,0 +1,123 @@
+//! Fetches what the detectors and tracers ask for, each thing once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::{StreamExt, stream};
+
+use super::api::Api;
+use super::live::CONCURRENT;
+use super::slim::Keep;
+use super::{Depth, Error};
+use crate::config::Config;
+use crate::decide::Observation;
+use crate::detect::{self, Need};
+use crate::model::{Json, Kind, Object, ObjectRef};
+
+type Answers = BTreeMap<Need, Result<(), Error>>;
+
+/// Reads until no workload needs more. A failure sets its own workload aside and no other.
+pub async fn read(api: &Api, seen: &mut Observation, depth: Depth, config: &Config) -> BTreeMap<ObjectRef, Error> {
+    let under_way = seen.ledger.iter().flat_map(|ledger| ledger.under_way(&seen.identity));
+    let retried: BTreeSet<_> = under_way.map(|(_, entry)| entry.workload.clone()).collect();
+    let mut answers = Answers::new();
+    let wanted = loop {
+        let mut wanted = Vec::new();
+        for workload in detect::workloads(&seen.objects, config) {
+            let mut needs = if depth == Depth::Survey { detect::subject_needs(workload) } else { Vec::new() };
+            let mut with_namespace = depth == Depth::Survey;
+            if !detect::is_quiet(workload) {
+                let details = detect::needs(workload, &seen.objects, retried.contains(&workload.reference()));
+                with_namespace |= config.retry.enabled() && !details.is_empty();
+                needs.extend(details);
+            }
+            wanted.extend(needs.into_iter().map(|need| (workload.reference(), settle(need, &answers))));
+            if with_namespace {
+                let name = workload.namespace();
+                wanted.push((ObjectRef::new(Kind::NAMESPACE, "", name), Need::named(Kind::NAMESPACE, "", name)));
+            }
+        }
+        let new: BTreeSet<_> =
+            wanted.iter().map(|(_, need)| need).filter(|need| !answers.contains_key(need)).cloned().collect();
+        if new.is_empty() {
+            break wanted;
+        }
+        answers.extend(fetch_all(api, new, seen).await);
+    };
+
+    let mut failures = BTreeMap::new();
+    for (owner, need) in wanted {
+        let Some(Err(error)) = answers.get(&need) else { continue };
+        if owner.is(Kind::NAMESPACE) && !config.retry.enabled() {
+            continue;
+        }
+        let problem = error.to_string();
+        // Events expire anyway, so every detector manages without them.
+        if !(matches!(need, Need::Events(_)) && error.is_forbidden()) {
+            seen.unread.insert(owner.clone(), problem.clone());
+            failures.insert(owner, error.clone());
+        }
+        if !seen.problems.contains(&problem) {
+            seen.problems.push(problem);
+        }
+    }
+    failures
+}
+
+/// Makes a need that may be met anywhere one call: across the cluster, unless that was forbidden.
+fn settle(need: Need, answers: &Answers) -> Need {
+    let Need::Labelled { kind, namespace, selector, anywhere: true } = need else { return need };
+    let within = |namespace| Need::Labelled { kind, namespace, selector: selector.clone(), anywhere: false };
+    match answers.get(&within(String::new())) {
+        Some(Err(error)) if error.is_forbidden() => within(namespace),
+        _ => within(String::new()),
+    }
+}
+
+async fn fetch_all(api: &Api, needs: BTreeSet<Need>, seen: &mut Observation) -> Answers {
+    let calls: Vec<_> = needs.into_iter().map(|need| async move { (fetch(api, &need).await, need) }).collect();
+    let replies: Vec<_> = stream::iter(calls).buffer_unordered(CONCURRENT).collect().await;
+    replies.into_iter().map(|(reply, need)| (need, reply.map(|objects| seen.objects.extend(objects)))).collect()
+}
+
+async fn fetch(api: &Api, need: &Need) -> Result<Vec<Object>, Error> {
+    match need {
+        Need::Named { kind, namespace, name } => Ok(Vec::from_iter(api.get(*kind, namespace, name).await?)),
+        Need::Labelled { kind, namespace, selector, .. } => {
+            api.list(*kind, namespace, Some(("labelSelector", selector)), Keep::Detail).await
+        }
+        Need::Events(about) => {
+            let selector = format!("involvedObject.kind={},involvedObject.name={}", about.kind, about.name);
+            api.list(Kind::EVENT, &about.namespace, Some(("fieldSelector", &selector)), Keep::Detail).await
+        }
+    }
+}
+
+pub fn any_rollback(seen: &Observation, config: &Config) -> bool {
+    let now = jiff::Timestamp::now();
+    let mut findings =
+        detect::workloads(&seen.objects, config).filter_map(|it| detect::examine(it, &seen.objects, "", now));
+    findings.any(|finding| matches!(finding, detect::Finding::RolledBack(_)))
+}
+
+/// The ConfigMaps that feed renders: Flux's values and substitutions, and Argo CD's settings.
+pub async fn read_config_maps(api: &Api, hub: Option<&Api>, seen: &mut Observation, config: &Config) {
+    let mut flux = BTreeSet::new();
+    for (kind, pointer) in
+        [(Kind::HELM_RELEASE, "/spec/valuesFrom"), (Kind::KUSTOMIZATION, "/spec/postBuild/substituteFrom")]
+    {
+        for app in seen.objects.of(kind) {
+            let maps = app.items(pointer).iter().filter(|source| source["kind"] == Kind::CONFIG_MAP.name);
+            let names = maps.filter_map(|source| source.text("/name"));
+            flux.extend(names.map(|name| Need::named(Kind::CONFIG_MAP, app.namespace(), name)));
+        }
+    }
+    let homes = seen.objects.of(Kind::APPLICATION).map(|app| app.text("/status/controllerNamespace"));
+    let homes: BTreeSet<_> = homes.map(|home| home.unwrap_or("argocd")).collect();
+    let argo_cd = homes.into_iter().map(|home| Need::named(Kind::CONFIG_MAP, home, "argocd-cm")).collect();
+
+    let mut answers = fetch_all(api, flux, seen).await;
+    answers.extend(fetch_all(hub.unwrap_or(api), argo_cd, seen).await);
+    // Most are of no concern to this pass. The tracer names one that it lacks.
+    let failures = answers.into_values().filter_map(Result::err).filter(|error| !error.is_forbidden());
+    seen.problems.extend(failures.map(|error| error.to_string()));
+}

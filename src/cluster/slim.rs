@@ -1,0 +1,149 @@
+//! Keeps of each object only what trueup reads. A fleet's worth of whole objects would not fit in memory.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::model::{Json, Kind};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Keep {
+    /// Enough to know a healthy workload, and which repositories an app names.
+    Outline,
+    /// All that detection, tracing and proof read.
+    Detail,
+}
+
+/// The kinds whose owner trueup may look for.
+const TRACED: [&str; 10] = [
+    "Rollout",
+    "Canary",
+    "Deployment",
+    "DaemonSet",
+    "StatefulSet",
+    "ReplicaSet",
+    "PodTemplate",
+    "CronJob",
+    "ConfigMap",
+    "HelmChart",
+];
+const APPS: [&str; 7] = [
+    "Application",
+    "ApplicationSet",
+    "Kustomization",
+    "HelmRelease",
+    "GitRepository",
+    "HelmRepository",
+    "OCIRepository",
+];
+
+pub fn slim(kind: Kind, raw: &RawValue, keep: Keep) -> serde_json::Result<Value> {
+    if kind == Kind::ROLLOUT
+        && keep == Keep::Outline
+        && let Some(outline) = healthy_rollout(raw)
+    {
+        return Ok(outline);
+    }
+    let mut value: Value = serde_json::from_str(raw.get())?;
+    remove(&mut value, "/metadata/annotations", &["kubectl.kubernetes.io/last-applied-configuration"]);
+    match kind {
+        Kind::ROLLOUT => keep_writers(&mut value, "f:status", "f:abort"),
+        Kind::DEPLOYMENT | Kind::DAEMON_SET => keep_writers(&mut value, "f:spec", "f:template"),
+        Kind::CONFIG_MAP => keep_writers(&mut value, "f:data", ""),
+        _ => remove(&mut value, "/metadata", &["managedFields"]),
+    }
+    let wanted = |kind: &str| APPS.contains(&kind) || (keep == Keep::Detail && TRACED.contains(&kind));
+    match kind {
+        Kind::APPLICATION => {
+            let always = ["resources", "controllerNamespace", "sourceType", "sourceTypes"];
+            let detail = ["sync", "history", "operationState", "sourceHydrator"];
+            retain(&mut value, "/status", |key| {
+                always.contains(&key) || (keep == Keep::Detail && detail.contains(&key))
+            });
+            retain(&mut value, "/status/operationState", |key| matches!(key, "phase" | "syncResult"));
+            retain(&mut value, "/status/operationState/syncResult", |key| key.starts_with("revision"));
+            filter(&mut value, "/status/resources", |resource| resource.text("/kind").is_some_and(wanted));
+        }
+        Kind::KUSTOMIZATION | Kind::HELM_RELEASE => filter(&mut value, "/status/inventory/entries", |entry| {
+            entry.text("/id").and_then(|id| id.rsplit('_').next()).is_some_and(wanted)
+        }),
+        Kind::APPLICATION_SET => retain(&mut value, "", |key| key != "status"),
+        Kind::CANARY if keep == Keep::Outline && value.text("/status/phase") != Some("Failed") => {
+            retain(&mut value, "", |key| key != "spec");
+        }
+        // A provider's settings can hold literal credentials, and `trueup snapshot` prints what is kept.
+        Kind::ANALYSIS_RUN => {
+            let metrics = value.pointer_mut("/spec/metrics").and_then(Value::as_array_mut).into_iter().flatten();
+            let providers = metrics.filter_map(|metric| metric.get_mut("provider")?.as_object_mut());
+            for settings in providers.flat_map(|providers| providers.values_mut()) {
+                retain(settings, "", |key| matches!(key, "query" | "queries"));
+            }
+            let metrics = value.at("/spec/metrics").to_string();
+            filter(&mut value, "/spec/args", |argument| {
+                argument.text("/name").is_some_and(|name| metrics.contains(&format!("args.{name}")))
+            });
+        }
+        Kind::EXPERIMENT => retain(&mut value, "", |key| key != "spec"),
+        _ => {}
+    }
+    Ok(value)
+}
+
+/// Nearly every Rollout is healthy, and is then never parsed in full.
+fn healthy_rollout(raw: &RawValue) -> Option<Value> {
+    #[derive(Deserialize)]
+    struct Rollout<'a> {
+        #[serde(borrow)]
+        metadata: Metadata<'a>,
+        status: Status<'a>,
+    }
+    #[derive(Deserialize)]
+    struct Metadata<'a> {
+        name: &'a str,
+        namespace: &'a str,
+        uid: &'a str,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Status<'a> {
+        phase: &'a str,
+        #[serde(default)]
+        abort: bool,
+        current_pod_hash: Option<&'a str>,
+    }
+    let Rollout { metadata, status } = serde_json::from_str(raw.get()).ok()?;
+    (status.phase == "Healthy" && !status.abort).then(|| {
+        json!({
+            "metadata": {"name": metadata.name, "namespace": metadata.namespace, "uid": metadata.uid},
+            "status": {"phase": status.phase, "currentPodHash": status.current_pod_hash},
+        })
+    })
+}
+
+/// Reduces `managedFields` to who last wrote one field, and when.
+fn keep_writers(value: &mut Value, parent: &str, field: &str) {
+    let (pointer, fields) = match field {
+        "" => (format!("/fieldsV1/{parent}"), json!({parent: {}})),
+        _ => (format!("/fieldsV1/{parent}/{field}"), json!({parent: {field: {}}})),
+    };
+    let Some(entries) = value.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut) else { return };
+    entries.retain(|entry| entry.at(&pointer).is_object());
+    entries.iter_mut().for_each(|entry| entry["fieldsV1"] = fields.clone());
+}
+
+fn retain(value: &mut Value, pointer: &str, wanted: impl Fn(&str) -> bool) {
+    if let Some(map) = value.pointer_mut(pointer).and_then(Value::as_object_mut) {
+        map.retain(|key, _| wanted(key));
+    }
+}
+
+fn remove(value: &mut Value, pointer: &str, keys: &[&str]) {
+    retain(value, pointer, |key| !keys.contains(&key));
+}
+
+fn filter(value: &mut Value, pointer: &str, wanted: impl Fn(&Value) -> bool) {
+    if let Some(items) = value.pointer_mut(pointer).and_then(Value::as_array_mut) {
+        items.retain(wanted);
+        items.shrink_to_fit();
+    }
+}

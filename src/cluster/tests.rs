@@ -1,0 +1,1 @@
+//! Snapshots as people save them, and a real API server.

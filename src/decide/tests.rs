@@ -1,0 +1,1 @@
+//! Decisions, one reading at a time.

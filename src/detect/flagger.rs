@@ -1,0 +1,234 @@
+//! Flagger: whether a Canary has failed and left its `-primary` workload on the version before.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::read::{self, condition, number, time};
+use super::{Finding, Hold, Incident, Progress, Restart, fingerprint, flagger_events};
+use crate::model::text::code;
+use crate::model::{Change, Code, ConfigChange, Json, Kind, Object, ObjectRef, Objects, Refusal, Rollback};
+
+const SUFFIX: &str = "-primary";
+
+pub fn is_quiet(canary: &Object) -> bool {
+    !matches!(
+        canary.text("/status/phase"),
+        Some("Failed" | "Waiting" | "Progressing" | "WaitingPromotion" | "Promoting" | "Finalising")
+    )
+}
+
+pub fn update(canary: &Object) -> String {
+    canary.text("/status/lastAppliedSpec").unwrap_or_default().to_owned()
+}
+
+pub fn examine(canary: &Object, objects: &Objects, cluster: &str) -> Option<Finding> {
+    if is_quiet(canary) {
+        return None;
+    }
+    if canary.text("/status/phase") == Some("Failed") {
+        return failed(canary, objects, cluster).unwrap_or_else(|refusal| Some(Finding::Unprovable(refusal)));
+    }
+    // Only Flagger writes the condition, so it still says `Failed` until Flagger has taken a retry up.
+    let promoted = condition(canary, "Promoted");
+    let since = time(promoted, "/lastUpdateTime").or_else(|| time(promoted, "/lastTransitionTime"));
+    let waiting = matches!(promoted.text("/reason"), Some("Failed" | "Waiting"));
+    Some(Finding::Live(Progress {
+        analysis_began: since.filter(|_| !waiting),
+        paused: promoted["reason"] == "Waiting",
+        advanced: since,
+    }))
+}
+
+fn failed(canary: &Object, objects: &Objects, cluster: &str) -> Result<Option<Finding>, Refusal> {
+    if number(canary, "/status/canaryWeight").unwrap_or(0) > 0 {
+        let reason = "its promotion failed and the new version takes the traffic, so nothing was rolled back";
+        return Ok(Some(Finding::NoRollback(reason.into())));
+    }
+    // The phase stays Failed after a good revert, and only the hashes show it.
+    let same_spec = canary.text("/status/lastPromotedSpec").is_some_and(|promoted| promoted == update(canary));
+    let configs = configs(canary, objects)?;
+    if same_spec && configs.is_empty() {
+        return Ok(None);
+    }
+    let target = target(canary, objects)?;
+    let primary = read::require(objects, &ObjectRef { name: primary(target.name()), ..target.reference() })?;
+    if changed_unseen(canary, target, objects) {
+        return Ok(Some(Finding::Unsettled("its target has changed, and Flagger has not caught up".into())));
+    }
+    let [mut running, mut failed] = templates(primary, target);
+    let mut remarks = Vec::from_iter(read::drop_restart(&mut running, &mut failed));
+    if same_spec {
+        running = failed.clone();
+    }
+    if running == failed && configs.is_empty() {
+        return Ok(None);
+    }
+    // `status.lastTransitionTime` is rewritten at every interval; the condition's is not.
+    let Some(at) = time(condition(canary, "Promoted"), "/lastTransitionTime") else {
+        return Ok(Some(Finding::Unsettled("Flagger has not finished rolling it back".into())));
+    };
+    let Some(cause) = flagger_events::cause(canary, objects, at) else {
+        let reason = "it failed because its primary is unhealthy, which says nothing against the new version";
+        return Ok(Some(Finding::NoRollback(reason.into())));
+    };
+    if !configs.is_empty() {
+        remarks
+            .push("Flagger analyses every change to a tracked ConfigMap, so the revert starts one more canary.".into());
+    }
+    let workload = canary.reference();
+    let change = Change::Template { running, failed, configs };
+    Ok(Some(Finding::RolledBack(Box::new(Incident {
+        run: at.to_string(),
+        // From `Waiting`, Flagger asks its confirm-rollout gates and starts over. An annotation on the template
+        // would do that too, but it changes the hash: it could never be removed without one more analysis.
+        restart: Restart {
+            target: workload.clone(),
+            status: true,
+            patch: json!({"status": {"phase": "Waiting"}}),
+            version: read::version(canary),
+            repeatable: true,
+        },
+        hold: canary.flag("/spec/suspend").then(|| Hold::ForGood("the Canary is suspended".into())),
+        remarks,
+        rollback: Rollback {
+            fingerprint: fingerprint::of(cluster, &workload, &change),
+            workload,
+            subject: target.clone(),
+            change,
+            cause,
+            at,
+        },
+    }))))
+}
+
+/// For up to an interval after a fix arrives, the status still describes the release before it. Flagger's hash of
+/// a template cannot be recomputed, so this goes by when the template was last written.
+fn changed_unseen(canary: &Object, target: &Object, objects: &Objects) -> bool {
+    let Some(looked) = time(canary, "/status/lastTransitionTime") else { return false };
+    let written = |object: &Object, field: &str| -> Option<Timestamp> {
+        let entries = object.items("/metadata/managedFields").iter();
+        let writers = entries.filter(|entry| entry["manager"] != "flagger" && entry["fieldsV1"].at(field).is_object());
+        writers.filter_map(|entry| time(entry, "/time")).max()
+    };
+    let template =
+        number(target, "/metadata/generation") > Some(1) && written(target, "/f:spec/f:template") >= Some(looked);
+    let mut maps =
+        tracked_config_maps(canary).filter_map(|name| objects.find(Kind::CONFIG_MAP, canary.namespace(), name));
+    template
+        || maps.any(|map| {
+            let tracked = &canary.at("/status/trackedConfigs")[format!("configmap/{}", map.name())];
+            *tracked != checksum(map.at("/data")) && written(map, "/f:data") >= Some(looked)
+        })
+}
+
+/// Flagger's checksum of a ConfigMap, which is taken over Go's JSON.
+fn checksum(data: &Value) -> String {
+    let escaped = ['<', '>', '&', '\u{2028}', '\u{2029}'];
+    let json = escaped.iter().fold(data.to_string(), |json, c| json.replace(*c, &format!("\\u{:04x}", u32::from(*c))));
+    hex::encode(&Sha256::digest(json)[..8])
+}
+
+pub fn primary(name: &str) -> String {
+    format!("{name}{SUFFIX}")
+}
+
+pub fn target_name(canary: &Object) -> Result<(Kind, &str), Refusal> {
+    let named = canary.text("/spec/targetRef/kind").unwrap_or(Kind::DEPLOYMENT.name);
+    let kind = [Kind::DEPLOYMENT, Kind::DAEMON_SET].into_iter().find(|kind| kind.name == named);
+    kind.zip(canary.text("/spec/targetRef/name")).ok_or_else(|| {
+        Refusal::new(
+            Code::UnsupportedWorkload,
+            format!("its target is a {}, and only a Deployment or a DaemonSet has a primary to compare", code(named)),
+            "Revert the release by hand.",
+        )
+    })
+}
+
+pub fn target<'a>(canary: &Object, objects: &'a Objects) -> Result<&'a Object, Refusal> {
+    let (kind, name) = target_name(canary)?;
+    read::require(objects, &ObjectRef::new(kind, canary.namespace(), name))
+}
+
+pub fn tracked_config_maps(canary: &Object) -> impl Iterator<Item = &str> {
+    let tracked = canary.at("/status/trackedConfigs").as_object().into_iter().flat_map(|tracked| tracked.keys());
+    tracked.filter_map(|key| key.strip_prefix("configmap/"))
+}
+
+fn configs(canary: &Object, objects: &Objects) -> Result<Vec<ConfigChange>, Refusal> {
+    let mut changes = Vec::new();
+    for name in tracked_config_maps(canary) {
+        // One that the failed release brought has no primary copy, and shows in the template instead.
+        let Some(running) = objects.find(Kind::CONFIG_MAP, canary.namespace(), &primary(name)) else { continue };
+        let failed = read::require(objects, &ObjectRef::new(Kind::CONFIG_MAP, canary.namespace(), name))?;
+        // Flagger neither tracks nor copies `binaryData`, so it is the same on both sides.
+        let side = |map: &Object| {
+            let mut side = json!({"data": map.at("/data"), "binaryData": failed.at("/binaryData")});
+            ["data", "binaryData"].iter().for_each(|key| read::drop_if_empty(&mut side, "", key));
+            side
+        };
+        if side(running) != side(failed) {
+            changes.push(ConfigChange { name: name.into(), running: side(running), failed: side(failed) });
+        }
+    }
+    Ok(changes)
+}
+
+/// Both templates without what Flagger adds, drops or renames.
+fn templates(primary: &Object, target: &Object) -> [Value; 2] {
+    let [mut running, failed] = [primary, target].map(|workload| {
+        let mut template = workload.at("/spec/template").clone();
+        read::drop_metadata(&mut template, |_, key| key == "flagger-id" || key.contains("toolkit.fluxcd.io"));
+        if let Some(selector) = template.pointer_mut("/spec/nodeSelector").and_then(Value::as_object_mut) {
+            selector.remove("flagger.app/scale-to-zero");
+        }
+        read::drop_if_empty(&mut template, "/spec", "nodeSelector");
+        template
+    });
+    for key in primary.at("/spec/selector/matchLabels").as_object().into_iter().flat_map(|labels| labels.keys()) {
+        if let Some(label) = running.pointer_mut("/metadata/labels").and_then(|labels| labels.get_mut(key)) {
+            unsuffix(label);
+        }
+    }
+    if let Some(spec) = running.get_mut("spec") {
+        let mut declared = Vec::new();
+        renamed(&mut failed["spec"].clone(), &mut Vec::new(), target.name(), &mut |name| declared.push(name.clone()));
+        renamed(spec, &mut Vec::new(), target.name(), &mut |name| {
+            // An untracked reference may end in `-primary` by its own name.
+            if !declared.contains(name) {
+                unsuffix(name);
+            }
+        });
+    }
+    [running, failed]
+}
+
+fn unsuffix(value: &mut Value) {
+    if let Some(bare) = value.as_str().and_then(|text| text.strip_suffix(SUFFIX)) {
+        *value = bare.into();
+    }
+}
+
+/// Visits each string of a pod spec that Flagger may have suffixed.
+fn renamed(value: &mut Value, path: &mut Vec<String>, target: &str, visit: &mut impl FnMut(&mut Value)) {
+    const REFERENCES: [&str; 6] =
+        ["configMap", "configMapRef", "configMapKeyRef", "secret", "secretRef", "secretKeyRef"];
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| renamed(item, path, target, visit)),
+        Value::Object(map) => map.iter_mut().for_each(|(key, child)| {
+            path.push(key.clone());
+            renamed(child, path, target, visit);
+            path.pop();
+        }),
+        Value::String(text) => {
+            let within = |key: &str| path.iter().any(|step| step == key);
+            let reference = matches!(path.as_slice(), [.., parent, key]
+                if REFERENCES.contains(&parent.as_str()) && (key == "name" || key == "secretName"));
+            let spread = within("labelSelector") && (within("podAntiAffinity") || within("topologySpreadConstraints"));
+            if reference || (spread && *text == primary(target)) {
+                visit(value);
+            }
+        }
+        _ => {}
+    }
+}

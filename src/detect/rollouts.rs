@@ -1,0 +1,178 @@
+//! Argo Rollouts 1.8 to 1.10: whether a Rollout has aborted and gone back to its stable ReplicaSet.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use super::read::{self, condition, number, time};
+use super::{Finding, Hold, Incident, Progress, Restart, fingerprint, replica_sets, rollout_cause, scrub};
+use crate::model::text::code;
+use crate::model::{Change, Code, Json, Kind, Object, ObjectRef, Objects, Refusal, Rollback};
+use crate::triage;
+
+pub const HASH: &str = "rollouts-pod-template-hash";
+pub const REVISION: &str = "rollout.argoproj.io/revision";
+const DEFAULT_DEADLINE: i64 = 600;
+
+pub fn is_quiet(rollout: &Object) -> bool {
+    !rollout.flag("/status/abort") && rollout.text("/status/phase") == Some("Healthy")
+}
+
+pub fn update(rollout: &Object) -> String {
+    rollout.text("/status/currentPodHash").unwrap_or_default().to_owned()
+}
+
+pub fn examine(rollout: &Object, objects: &Objects, cluster: &str, now: Timestamp) -> Option<Finding> {
+    if is_quiet(rollout) {
+        return None;
+    }
+    if !rollout.flag("/status/abort") {
+        return not_aborted(rollout, objects, now);
+    }
+    Some(aborted(rollout, objects, cluster).unwrap_or_else(Finding::Unprovable))
+}
+
+fn not_aborted(rollout: &Object, objects: &Objects, now: Timestamp) -> Option<Finding> {
+    let message = code(scrub(rollout.text("/status/message").unwrap_or_default()));
+    let progressing = condition(rollout, "Progressing");
+    let promoted = rollout.text("/status/stableRS").is_some_and(|stable| stable == update(rollout));
+    // The abort's phase and message outlast the retry that cleared it.
+    let just_retried = progressing["reason"] == "RolloutAborted" || !rollout.at("/status/abortedAt").is_null();
+    if rollout.text("/status/phase") == Some("Degraded") && !just_retried {
+        let reason = format!("it is stuck, not rolled back: {message}");
+        return Some(if promoted { Finding::NoRollback(reason) } else { Finding::Unsettled(reason) });
+    }
+    if promoted {
+        return None;
+    }
+    let pauses = rollout.items("/status/pauseConditions");
+    if pauses.iter().any(|pause| pause.text("/reason").is_some_and(|reason| reason.starts_with("Inconclusive"))) {
+        return Some(Finding::Unsettled("its analysis was inconclusive, and it waits for a person".into()));
+    }
+    let paused = rollout.flag("/spec/paused") || !pauses.is_empty() || rollout.text("/status/phase") == Some("Paused");
+    let advanced = time(progressing, "/lastUpdateTime").or_else(|| time(progressing, "/lastTransitionTime"));
+    let deadline = number(rollout, "/spec/progressDeadlineSeconds").unwrap_or(DEFAULT_DEADLINE);
+    let overdue = advanced.is_some_and(|since| now.duration_since(since) > SignedDuration::from_secs(deadline));
+    if overdue && !paused && !just_retried && !has_no_deadline(rollout) {
+        return Some(Finding::Unsettled(format!(
+            "it is stuck, not rolled back: it has made no progress for longer than its deadline of {deadline} s"
+        )));
+    }
+    let analyses = rollout_cause::runs(rollout, objects).chain(rollout_cause::experiments(rollout, objects));
+    let analysis_began = analyses.filter_map(|run| time(run, "/metadata/creationTimestamp")).max();
+    Some(Finding::Live(Progress { analysis_began, paused, advanced }))
+}
+
+/// The controller suspends the progress deadline while these run.
+fn has_no_deadline(rollout: &Object) -> bool {
+    let index = number(rollout, "/status/currentStepIndex").unwrap_or(0);
+    let step = rollout.at(&format!("/spec/strategy/canary/steps/{index}"));
+    let running = |stage| {
+        let phase = rollout.text(&format!("/status/blueGreen/{stage}PromotionAnalysisRunStatus/status"));
+        matches!(phase, Some("Pending" | "Running"))
+    };
+    ["analysis", "experiment", "pause", "plugin"].iter().any(|kind| step[kind].is_object())
+        || running("pre")
+        || running("post")
+}
+
+fn aborted(rollout: &Object, objects: &Objects, cluster: &str) -> Result<Finding, Refusal> {
+    let unsettled = |reason: &str| Ok(Finding::Unsettled(reason.into()));
+    if read::is_ahead(rollout, number(rollout, "/status/observedGeneration")) {
+        return unsettled("it has changed since its abort, and the controller has not caught up");
+    }
+    let failed_hash = update(rollout);
+    let Some(stable_hash) = rollout.text("/status/stableRS").filter(|stable| *stable != failed_hash) else {
+        return Ok(Finding::NoRollback("it aborted on its stable version, so nothing was rolled back".into()));
+    };
+    let settled = condition(rollout, "Progressing")["reason"] == "RolloutAborted";
+    let Some(at) = time(rollout, "/status/abortedAt").filter(|_| settled) else {
+        return unsettled("the controller has not finished aborting it");
+    };
+    if rollout.flag("/spec/paused") {
+        return unsettled("it aborted while `spec.paused` is set, which keeps the controller from rolling it back");
+    }
+    if rollout.text("/status/blueGreen/activeSelector").is_some_and(|active| active != stable_hash) {
+        return unsettled("it aborted, but its active Service has not gone back to the stable version");
+    }
+    let subject = subject(rollout, objects)?;
+    if !subject.is(Kind::ROLLOUT) && read::is_ahead(subject, number(rollout, "/status/workloadObservedGeneration")) {
+        return unsettled("its `workloadRef` has changed since the abort, and the controller has not caught up");
+    }
+
+    let stable = replica_sets::find(rollout, objects, stable_hash)?;
+    let rejected = replica_sets::find(rollout, objects, &failed_hash)?;
+    let [mut running, mut failed] = replica_sets::templates(rollout, [stable, rejected]);
+    let mut remarks = Vec::from_iter(read::drop_restart(&mut running, &mut failed));
+    if running == failed {
+        return Ok(Finding::NoRollback("it aborted an update that changed nothing that git declares".into()));
+    }
+    let change = Change::Template { running, failed, configs: Vec::new() };
+    let cause = rollout_cause::cause(rollout, objects, at);
+    if let Some(analysis) = &cause.analysis {
+        let services = ["canary/canaryService", "blueGreen/previewService"];
+        let services = services.iter().filter_map(|field| rollout.text(&format!("/spec/strategy/{field}")));
+        remarks.extend(triage::doubts(analysis, &change, services.chain([failed_hash.as_str()])));
+    }
+    let workload = rollout.reference();
+    Ok(Finding::RolledBack(Box::new(Incident {
+        run: cause.analysis.as_ref().map(|analysis| analysis.uid.clone()).unwrap_or_default(),
+        restart: Restart {
+            target: workload.clone(),
+            status: true,
+            // `abortedAt` must stay: it is what tells the controller to replace the failed run.
+            patch: json!({"status": {"abort": false}}),
+            version: read::version(rollout),
+            repeatable: false,
+        },
+        hold: hold(rollout, rejected),
+        remarks,
+        rollback: Rollback {
+            fingerprint: fingerprint::of(cluster, &workload, &change),
+            workload,
+            subject: subject.clone(),
+            change,
+            cause,
+            at,
+        },
+    })))
+}
+
+/// Up to 1.9, a retry that finds the rejected pods still up skips their analysis, and blue-green makes them active.
+fn hold(rollout: &Object, rejected: &Object) -> Option<Hold> {
+    let blue_green = rollout.at("/spec/strategy/blueGreen");
+    let post_promotion = rollout.text("/status/blueGreen/postPromotionAnalysisRunStatus/status");
+    if matches!(post_promotion, Some("Failed" | "Error")) || rollout_cause::detail(rollout).contains("post-promotion") {
+        return Some(Hold::ForGood(
+            "a retry after promotion would give the rejected version all the traffic again".into(),
+        ));
+    }
+    let up = ["/spec/replicas", "/status/replicas"].iter().any(|pointer| number(rejected, pointer).unwrap_or(0) > 0);
+    if up && blue_green["abortScaleDownDelaySeconds"] == 0 {
+        let why =
+            "`abortScaleDownDelaySeconds: 0` keeps the rejected pods up, and a retry could promote them unchecked";
+        return Some(Hold::ForGood(why.into()));
+    }
+    let at_risk = blue_green.is_object() || rejected.annotation("scale-down-deadline").is_some();
+    (up && at_risk).then(|| Hold::ForNow("the rejected pods are still being scaled down".into()))
+}
+
+/// The kind and name of the object that holds the pod template, when the Rollout does not.
+pub fn workload_ref(rollout: &Object) -> Option<Result<(Kind, &str), Refusal>> {
+    let name = rollout.text("/spec/workloadRef/name")?;
+    let named = rollout.text("/spec/workloadRef/kind").unwrap_or_default();
+    let kind = [Kind::DEPLOYMENT, Kind::REPLICA_SET, Kind::POD_TEMPLATE].into_iter().find(|kind| kind.name == named);
+    Some(kind.map(|kind| (kind, name)).ok_or_else(|| {
+        Refusal::new(
+            Code::UnsupportedWorkload,
+            format!("its `workloadRef` names a {}, which is no Deployment, ReplicaSet or PodTemplate", code(named)),
+            "Revert the release by hand.",
+        )
+    }))
+}
+
+pub fn subject<'a>(rollout: &'a Object, objects: &'a Objects) -> Result<&'a Object, Refusal> {
+    match workload_ref(rollout).transpose()? {
+        Some((kind, name)) => read::require(objects, &ObjectRef::new(kind, rollout.namespace(), name)),
+        None => Ok(rollout),
+    }
+}

@@ -1,0 +1,1 @@
+//! Each trap in what the controllers leave behind.

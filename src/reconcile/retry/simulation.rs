@@ -1,0 +1,1 @@
+//! Seeded interleavings of the retry protocol.

@@ -1,0 +1,109 @@
+//! Reads the error messages of metric providers and of Helm.
+
+use super::Verdict;
+
+/// What providers and their client libraries write just before an HTTP status, in lower case.
+const BEFORE_A_STATUS: [&str; 12] = [
+    "response code:",
+    "client error:",
+    "server error:",
+    "status code:",
+    "status code",
+    "statuscode:",
+    "status_code=",
+    "http status",
+    "http error",
+    "error response:",
+    "googleapi: error",
+    "status:",
+];
+
+const MISCONFIGURED: [&str; 14] = [
+    "unable to resolve",
+    "failed to resolve",
+    "analysis spec invalid",
+    "bad_data",
+    "parse error",
+    "error parsing query",
+    "query render error",
+    "unknown name",
+    "unexpected token",
+    "unsupported protocol scheme",
+    "x509:",
+    "is forbidden",
+    "\" not found",
+    "denied the request",
+];
+
+const NO_DATA: [&str; 7] = [
+    "metric result is nil or empty",
+    "mismatched types <nil>",
+    "invalid operation: <nil>",
+    "index out of range",
+    "no values found",
+    "no data",
+    "no results",
+];
+
+const UNREACHABLE: [&str; 13] = [
+    "timeout",
+    "timed out",
+    "deadline exceeded",
+    "connection refused",
+    "connection reset",
+    "broken pipe",
+    ": eof",
+    "unexpected eof",
+    "no such host",
+    "server misbehaving",
+    "no route to host",
+    "network is unreachable",
+    "service unavailable",
+];
+
+/// The verdict, and a clause that says what went wrong.
+pub fn classify(message: &str, races: &[String]) -> (Verdict, String) {
+    let lower = message.to_lowercase();
+    let says = |texts: &[&str]| texts.iter().any(|text| lower.contains(text));
+    let (verdict, what) = match status(&lower) {
+        Some(429) => (Verdict::RateLimited, "the provider limited its rate"),
+        Some(status @ (408 | 500..)) => return (Verdict::Flaky, format!("the provider answered {status}")),
+        Some(status) if races.iter().any(|race| !race.is_empty() && lower.contains(&race.to_lowercase())) => {
+            return (Verdict::Flaky, format!("the provider answered {status} in a known race"));
+        }
+        Some(status) => return (Verdict::Broken, format!("the provider rejected the request with {status}")),
+        None if says(&MISCONFIGURED) => (Verdict::Broken, "the analysis is misconfigured"),
+        None if says(&["too many requests", "rate limit", "rate exceeded"]) => {
+            (Verdict::RateLimited, "the provider limited its rate")
+        }
+        None if says(&NO_DATA) => (Verdict::Flaky, "the provider had no data"),
+        None if says(&UNREACHABLE) => (Verdict::Flaky, "the provider did not answer"),
+        None => (Verdict::Unclear, "of an error"),
+    };
+    (verdict, what.into())
+}
+
+/// The first error status that is announced as one. A later one is part of the quoted reply.
+fn status(message: &str) -> Option<u16> {
+    let found = BEFORE_A_STATUS.iter().flat_map(|words| message.match_indices(words)).filter_map(|(at, words)| {
+        let rest = message[at + words.len()..].trim_start();
+        let digits = rest.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
+        Some((at, digits.parse().ok().filter(|status| (400..600).contains(status))?))
+    });
+    found.min().map(|(_, status)| status)
+}
+
+/// Helm's own timeout means that the pods never became ready. Only trouble on the way to the API server passes.
+pub fn of_upgrade(message: &str) -> Verdict {
+    let message = message.to_lowercase();
+    let passing = [
+        "failed calling webhook",
+        "etcdserver:",
+        "tls handshake timeout",
+        "the server is currently unable to handle the request",
+        "http2: client connection lost",
+        "the object has been modified",
+    ];
+    let flaky = passing.iter().any(|text| message.contains(text)) && !message.contains("denied the request");
+    if flaky { Verdict::Flaky } else { Verdict::Real }
+}
