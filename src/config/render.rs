@@ -1,12 +1,114 @@
 //! How apps are traced and rendered.
 
+use std::path::PathBuf;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ArgoCdConfig {}
+use super::Duration;
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct RenderConfig {}
+pub struct ArgoCdConfig {
+    /// The namespace that Argo CD runs in. Applications are found in every namespace whatever this says.
+    pub namespace: String,
+    /// What Applications call the watched cluster in `spec.destination`: its server URLs and names. Set it when
+    /// Argo CD runs in another cluster.
+    pub destinations: Vec<String>,
+}
+
+impl Default for ArgoCdConfig {
+    fn default() -> Self {
+        Self {
+            namespace: "argocd".into(),
+            destinations: vec!["https://kubernetes.default.svc".into(), "in-cluster".into()],
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RenderConfig {
+    /// The helm program: a name on PATH, or a path.
+    pub helm: PathBuf,
+    /// The kustomize program: a name on PATH, or a path.
+    pub kustomize: PathBuf,
+    /// How long one render or one download may take.
+    pub timeout: Duration,
+    /// The Kubernetes version that charts see, such as `1.33.0`. Default: the one built into helm.
+    pub kube_version: Option<String>,
+    /// API versions that charts see besides the built-in ones, such as `monitoring.coreos.com/v1`.
+    pub api_versions: Vec<String>,
+    /// Where charts, remote bases and files named by URL may come from: `host`, `host:port` or `*.domain`. `*` is
+    /// every host with a public address; one with a private, link-local or loopback address must be listed.
+    pub allowed_hosts: Vec<String>,
+    /// Where downloaded charts are kept. The default is `trueup/charts` in `XDG_CACHE_HOME` or `~/.cache`.
+    pub cache_dir: Option<PathBuf>,
+    /// Commands that render what helm and kustomize cannot: jsonnet, helmfile and Argo CD's plugins.
+    pub commands: Vec<RenderCommand>,
+}
+
+impl Default for RenderConfig {
+    fn default() -> Self {
+        Self {
+            helm: "helm".into(),
+            kustomize: "kustomize".into(),
+            timeout: Duration::seconds(90),
+            kube_version: None,
+            api_versions: Vec::new(),
+            allowed_hosts: vec!["*".into()],
+            cache_dir: None,
+            commands: Vec::new(),
+        }
+    }
+}
+
+/// How far `allowed_hosts` trusts a host.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Trust {
+    Listed,
+    IfPublic,
+    None,
+}
+
+impl RenderConfig {
+    pub fn trust(&self, host: &str, port: Option<u16>) -> Trust {
+        let host = host.to_lowercase();
+        let with_port = port.map(|port| format!("{host}:{port}"));
+        let names = |entry: &String| {
+            let entry = entry.to_lowercase();
+            let matches = |name: &String| match entry.strip_prefix('*') {
+                Some(domain) => domain.starts_with('.') && name.ends_with(domain),
+                None => *name == entry,
+            };
+            matches(&host) || with_port.as_ref().is_some_and(matches)
+        };
+        if self.allowed_hosts.iter().any(names) {
+            Trust::Listed
+        } else if self.allowed_hosts.iter().any(|entry| entry == "*") {
+            Trust::IfPublic
+        } else {
+            Trust::None
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RenderCommand {
+    /// The command renders the sources that name this in `plugin.name`.
+    pub name: String,
+    /// It also renders each source that names no plugin and holds a file that matches this glob, such as
+    /// `helmfile.yaml` or `*.jsonnet`.
+    #[serde(default)]
+    pub discover: Option<String>,
+    /// The program and its arguments. It runs in a copy of the source's directory and prints YAML or JSON.
+    pub run: Vec<String>,
+    /// Other files and directories that it reads: from the source's directory, or with a leading slash from the
+    /// repository's root.
+    #[serde(default)]
+    pub inputs: Vec<String>,
+    /// Variables of trueup's own environment that it receives, besides PATH.
+    #[serde(default)]
+    pub pass_env: Vec<String>,
+}

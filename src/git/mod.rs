@@ -9,7 +9,7 @@ mod local;
 mod mirror;
 pub mod network;
 mod objects;
-mod range;
+pub mod range;
 mod remote;
 mod repositories;
 mod revision;

@@ -1,1 +1,55 @@
-//! From a live object to the files that declare it.
+//! From a live object to the app that manages it, and from an app to what its GitOps controller would apply.
+//!
+//! [`plan`] reads an app's files and runs nothing. The [`Plan`] hands self-contained [`Job`]s to a [`Renderer`], so a
+//! tool sees only files that were read, checked and recorded as the app's inputs.
+
+mod appset;
+mod argocd;
+mod command;
+mod failure;
+pub mod flux;
+mod helm;
+mod job;
+mod kustomize;
+mod output;
+mod owner;
+mod plan;
+mod read;
+mod scope;
+
+pub use job::*;
+pub use owner::owner;
+pub use plan::{Layout, Plan};
+pub use scope::repositories;
+
+use crate::config::Config;
+use crate::model::text::code;
+use crate::model::{Kind, Object, ObjectRef, Refusal, Workspace};
+
+const APPS: [Kind; 4] = [Kind::APPLICATION, Kind::APPLICATION_SET, Kind::KUSTOMIZATION, Kind::HELM_RELEASE];
+
+pub struct Context<'a> {
+    pub workspace: &'a Workspace<'a>,
+    pub config: &'a Config,
+    /// The objects that an app refers to: Flux's sources, and ConfigMaps. Never asked for a Secret.
+    pub lookup: &'a dyn Fn(&ObjectRef) -> Result<Option<Object>, Refusal>,
+}
+
+pub fn is_app(object: &Object) -> bool {
+    APPS.iter().any(|kind| object.is(*kind))
+}
+
+/// Reads every file that rendering the app needs. The app may be live, rendered from git or made up.
+pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
+    if app.is(Kind::APPLICATION) {
+        argocd::plan(app, context)
+    } else if app.is(Kind::APPLICATION_SET) {
+        appset::plan(app, context)
+    } else if app.is(Kind::KUSTOMIZATION) {
+        flux::plan_kustomization(app, context)
+    } else if app.is(Kind::HELM_RELEASE) {
+        flux::plan_release(app, context)
+    } else {
+        Err(failure::unsupported(format!("{} is no app of Argo CD or Flux", code(app.reference()))))
+    }
+}

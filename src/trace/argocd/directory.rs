@@ -1,0 +1,46 @@
+//! A source of plain manifests. It needs no tool.
+
+use super::Located;
+use crate::model::text::code;
+use crate::model::{EntryKind, Json, Refusal, file_name};
+use crate::trace::failure::{invalid_yaml, needs_command};
+use crate::trace::output;
+use crate::trace::plan::Source;
+use crate::trace::read::{Reader, Star, below, glob};
+use crate::yaml;
+
+const EXTENSIONS: [&str; 4] = [".yaml", ".yml", ".json", ".jsonnet"];
+const SKIP_MARK: &str = "+argocd:skip-file-rendering";
+
+pub fn source(reader: &Reader, source: &Located) -> Result<Source, Refusal> {
+    let Located { spec, files, directory, .. } = source;
+    let pattern = |pointer| spec.text(pointer).map(|pattern| glob(pattern, Star::CrossesSlashes)).transpose();
+    let (include, exclude) = (pattern("/directory/include")?, pattern("/directory/exclude")?);
+    let wanted = |path: &str| {
+        (EXTENSIONS.iter().any(|extension| path.ends_with(extension)) || spec.flag("/directory/disableExtensionFilter"))
+            && !file_name(path).starts_with(".argocd-source")
+            && include.as_ref().is_none_or(|include| include.is_match(path))
+            && !exclude.as_ref().is_some_and(|exclude| exclude.is_match(path))
+    };
+    let mut objects = Vec::new();
+    for (path, kind) in reader.walk(files, directory, &|_| spec.flag("/directory/recurse"))? {
+        if kind == EntryKind::Directory || !wanted(below(&path, directory)) {
+            continue;
+        }
+        let Some(content) = reader.optional(files, &path)? else { continue };
+        let text = yaml::decode(&content).unwrap_or_else(|_| String::from_utf8_lossy(&content));
+        if text.contains(SKIP_MARK) {
+            continue;
+        }
+        if path.ends_with(".jsonnet") {
+            return Err(needs_command(format!("{} is jsonnet", code(&path))));
+        }
+        let resembles_manifest = ["apiVersion:", "kind:", "metadata:"].iter().all(|key| text.contains(key));
+        match yaml::documents(&content) {
+            Ok(documents) => objects.extend(output::objects(documents)),
+            Err(error) if resembles_manifest || path.ends_with(".json") => return Err(invalid_yaml(&path, &error)),
+            Err(_) => {}
+        }
+    }
+    Ok(Source::Directory(files.place(directory)?, objects))
+}

@@ -1,0 +1,130 @@
+//! A Flux Kustomization: its overrides, and the kustomization file that it generates where there is none.
+
+use serde_json::{Value, json};
+
+use super::ignore::{DEFAULTS, Ignore};
+use super::{Variables, source};
+use crate::model::text::code;
+use crate::model::{Code, EntryKind, Files, Json, Kind, Object, Refusal, join};
+use crate::trace::Context;
+use crate::trace::failure::unsupported;
+use crate::trace::kustomize::{Build, Kustomization, file_in};
+use crate::trace::output::{append, field};
+use crate::trace::plan::{Plan, Source};
+use crate::trace::read::{Reader, below, require_directory, strings};
+
+pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
+    let reader = Reader::default();
+    let repository = source::find(app, &[Kind::GIT_REPOSITORY], context)?;
+    let build = build(&reader, app, &repository, context).map_err(|refusal| {
+        if refusal.code != Code::RenderFailed || repository.items("/spec/include").is_empty() {
+            return refusal;
+        }
+        let name = code(repository.reference());
+        unsupported(format!("{}, and trueup does not follow the `include` of {name}", refusal.reason))
+    })?;
+    Ok(Plan {
+        app: app.reference(),
+        sources: vec![Source::Kustomize(build, Variables::of(&reader, app, context)?)],
+        namespace: app.text("/spec/targetNamespace").unwrap_or(app.namespace()).into(),
+        metadata: app.at("/spec/commonMetadata").clone(),
+        opaque: reader.into_opaque(),
+    })
+}
+
+fn build(reader: &Reader, app: &Object, repository: &Object, context: &Context) -> Result<Build, Refusal> {
+    let (spec, files) = (app.at("/spec"), source::open(repository, context)?);
+    let directory = files.place(&join("", spec.text("/path").unwrap_or(""))?)?.path;
+    require_directory(&files, &directory)?;
+    let mut root = match file_in(&files, &directory)? {
+        Some(_) => Kustomization::read(reader, &files, &directory)?,
+        None => generate(reader, &files, &directory, repository)?,
+    };
+    let content = &mut root.content;
+    for (from, to) in [("/targetNamespace", "namespace"), ("/namePrefix", "namePrefix"), ("/nameSuffix", "nameSuffix")]
+    {
+        if let Some(value) = spec.text(from) {
+            content[to] = value.into();
+        }
+    }
+    append(content, "patches", spec.items("/patches").iter().cloned());
+    for component in strings(&spec["components"]) {
+        if !spec.flag("/ignoreMissingComponents") || files.kind(&join(&directory, component)?)?.is_some() {
+            append(content, "components", [component.into()]);
+        }
+    }
+    spec.items("/images").iter().for_each(|image| set_image(content, image));
+    if !spec.items("/buildMetadata").is_empty() {
+        content["buildMetadata"] = spec["buildMetadata"].clone();
+    }
+    Build::gather(reader, &files, root, &Value::Null, context)
+}
+
+/// The name merges on its own; the tag and the digest are replaced together.
+fn set_image(content: &mut Value, image: &Value) {
+    let entries = content.get_mut("images").and_then(Value::as_array_mut);
+    let Some(entry) = entries.and_then(|entries| entries.iter_mut().find(|entry| entry["name"] == image["name"]))
+    else {
+        return append(content, "images", [image.clone()]);
+    };
+    if image.text("/newName").is_some() {
+        *field(entry, "newName") = image["newName"].clone();
+    }
+    if image.text("/newTag").or(image.text("/digest")).is_some() {
+        *field(entry, "newTag") = image["newTag"].clone();
+        *field(entry, "digest") = image["digest"].clone();
+    }
+}
+
+fn generate(reader: &Reader, files: &Files, directory: &str, repository: &Object) -> Result<Kustomization, Refusal> {
+    let mut scan = Scan { reader, files, overriding: Ignore::default(), found: Vec::new() };
+    scan.overriding.add("", repository.text("/spec/ignore").unwrap_or(""))?;
+    let mut rules = Ignore::default();
+    rules.add("", DEFAULTS)?;
+    let above = directory.match_indices('/').map(|(end, _)| &directory[..end]).chain([directory]);
+    for ancestor in [""].into_iter().chain(above.filter(|ancestor| !ancestor.is_empty())) {
+        scan.read_rules(ancestor, &mut rules)?;
+    }
+    scan.directory(directory, &rules)?;
+    let resources: Vec<_> = scan.found.iter().map(|path| format!("./{}", below(path, directory))).collect();
+    Ok(Kustomization { directory: directory.into(), file: None, content: json!({"resources": resources}) })
+}
+
+struct Scan<'a> {
+    reader: &'a Reader,
+    files: &'a Files<'a>,
+    /// The GitRepository's own rules, which beat those of files.
+    overriding: Ignore,
+    found: Vec<String>,
+}
+
+impl Scan<'_> {
+    fn read_rules(&self, directory: &str, rules: &mut Ignore) -> Result<(), Refusal> {
+        let text = self.reader.optional(self.files, &join(directory, ".sourceignore")?)?.unwrap_or_default();
+        rules.add(directory, &String::from_utf8_lossy(&text))
+    }
+
+    fn hides(&self, file: &str, rules: &Ignore) -> bool {
+        self.overriding.verdict(file).or(rules.verdict(file)).unwrap_or(false)
+    }
+
+    /// Every YAML file, except that a directory with a kustomization file is taken whole. Artifacts hold no symlinks.
+    fn directory(&mut self, directory: &str, rules: &Ignore) -> Result<(), Refusal> {
+        for (path, kind) in self.reader.list(self.files, directory)? {
+            if kind == EntryKind::Directory {
+                let mut rules = rules.clone();
+                self.read_rules(&path, &mut rules)?;
+                match file_in(self.files, &path)? {
+                    Some(file) if !self.hides(&file, &rules) => self.found.push(path),
+                    _ => self.directory(&path, &rules)?,
+                }
+            } else if kind == EntryKind::File
+                && (path.ends_with(".yaml") || path.ends_with(".yml"))
+                && !self.hides(&path, rules)
+            {
+                self.found.push(path);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,16 @@
+//! Flux's Kustomizations and HelmReleases, as its controllers render them.
+
+mod digest;
+mod ignore;
+mod kustomization;
+mod release;
+mod source;
+mod substitute;
+mod values;
+
+pub use digest::config_digest;
+pub(super) use kustomization::plan as plan_kustomization;
+pub(super) use release::{plan as plan_release, post_render};
+pub use source::references;
+pub(super) use substitute::Variables;
+pub use values::values;

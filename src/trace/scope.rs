@@ -1,0 +1,56 @@
+//! The repositories that trueup may have opened pull requests in.
+
+use std::collections::{BTreeSet, HashSet};
+
+use serde_json::Value;
+
+use super::owner::{deploys_here, owner};
+use super::{argocd, flux, is_app};
+use crate::config::Config;
+use crate::model::{Json, Kind, Object, Objects, RepoUrl};
+
+/// Those that the apps in scope name, with those of the apps that declare them or what they refer to.
+pub fn repositories(cluster: &Objects, config: &Config) -> BTreeSet<RepoUrl> {
+    let apps =
+        [Kind::APPLICATION, Kind::KUSTOMIZATION, Kind::HELM_RELEASE].into_iter().flat_map(|kind| cluster.of(kind));
+    let mut due: Vec<Object> = apps.filter(|app| in_scope(app, config)).cloned().collect();
+    let (mut seen, mut urls) = (HashSet::new(), BTreeSet::new());
+    while let Some(object) = due.pop() {
+        if !seen.insert(object.reference()) {
+            continue;
+        }
+        if object.is(Kind::APPLICATION) {
+            let in_git = argocd::sources(&object).iter().filter(|source| !argocd::is_packaged(source));
+            urls.extend(in_git.filter_map(|source| source.text("/repoURL")).map(String::from));
+        } else if object.is(Kind::APPLICATION_SET) {
+            generator_repositories(object.at("/spec/generators"), &mut urls);
+        } else if object.is(Kind::GIT_REPOSITORY) {
+            urls.extend(object.text("/spec/url").map(String::from));
+        } else if is_app(&object) || object.is(Kind::HELM_CHART) {
+            due.extend(flux::references(&object).iter().filter_map(|reference| cluster.get(reference)).cloned());
+        }
+        due.extend(owner(cluster, &object, config).ok().flatten());
+    }
+    urls.iter().filter(|url| !url.contains("{{")).filter_map(|url| RepoUrl::parse(url)).collect()
+}
+
+fn in_scope(app: &Object, config: &Config) -> bool {
+    let watched = |namespace: &str| config.cluster.in_scope(namespace);
+    if app.is(Kind::APPLICATION) {
+        let listed = app.items("/status/resources").iter().filter_map(|resource| resource.text("/namespace"));
+        let own = app.text("/spec/destination/namespace").unwrap_or("");
+        return deploys_here(app, config) && listed.chain([own]).any(watched);
+    }
+    let target = app.text("/spec/targetNamespace");
+    let ids = app.items("/status/inventory/entries").iter().filter_map(|entry| entry.text("/id"));
+    let unknown = app.is(Kind::KUSTOMIZATION) && target.is_none() && app.at("/status/inventory").is_null();
+    unknown || ids.filter_map(|id| id.split('_').next()).chain([target.unwrap_or(app.namespace())]).any(watched)
+}
+
+fn generator_repositories(generators: &Value, urls: &mut BTreeSet<String>) {
+    for generator in generators.items("") {
+        urls.extend(generator.text("/git/repoURL").map(String::from));
+        generator_repositories(generator.at("/matrix/generators"), urls);
+        generator_repositories(generator.at("/merge/generators"), urls);
+    }
+}
