@@ -7,7 +7,7 @@ mod tests;
 use std::fmt::Display;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
 pub use failure::Failure;
 
@@ -32,7 +32,7 @@ impl Backoff {
         loop {
             let wait = match call().await {
                 Ok(value) => return Ok(value),
-                Err(error) => announce(what, waits(classify(&error)), error)?,
+                Err(error) => waits.after(what, classify(&error), error)?,
             };
             tokio::time::sleep(wait).await;
         }
@@ -49,35 +49,45 @@ impl Backoff {
         loop {
             match call() {
                 Ok(value) => return Ok(value),
-                Err(error) => std::thread::sleep(announce(what, waits(classify(&error)), error)?),
+                Err(error) => std::thread::sleep(waits.after(what, classify(&error), error)?),
             }
         }
     }
 
-    /// Gives the wait after each failure of one call, or nothing when it is time to give up.
-    fn waits(&self) -> impl FnMut(Failure) -> Option<Duration> + use<> {
+    /// For a caller that has more to do between calls than to wait.
+    pub fn waits(&self) -> Waits {
         let config = self.0;
-        let cap = config.cap.std();
-        let mut steps = ExponentialBuilder::new()
-            .with_min_delay(config.duration.std().min(cap))
-            .with_max_delay(cap)
+        let steps = ExponentialBuilder::new()
+            .with_min_delay(config.duration.min(config.cap).std())
+            .with_max_delay(config.cap.std())
             .with_factor(config.factor.max(1.0))
-            .with_max_times(if config.enabled { config.steps } else { 0 })
-            .build();
-        move |failure| {
-            let step = steps.next()?.min(cap).mul_f32(1.0 + fastrand::f32() / 4.0).min(cap);
-            match failure {
-                Failure::Permanent => None,
-                Failure::Transient => Some(step),
-                Failure::RateLimited(None) => Some(step.max(config.rate_limit_wait.std())),
-                Failure::RateLimited(Some(asked)) => (asked <= config.rate_limit_cap.std()).then(|| step.max(asked)),
-            }
-        }
+            .with_max_times(if config.enabled { config.steps } else { 0 });
+        Waits { config, steps: steps.build() }
     }
 }
 
-fn announce<E: Display>(what: &str, wait: Option<Duration>, error: E) -> Result<Duration, E> {
-    let Some(wait) = wait else { return Err(error) };
-    tracing::warn!("could not {what}: {error}; trying again in {:.1}s", wait.as_secs_f32());
-    Ok(wait)
+/// What is left of one call's repeats.
+pub struct Waits {
+    config: BackoffConfig,
+    steps: ExponentialBackoff,
+}
+
+impl Waits {
+    /// How long to wait, or the error back when it is time to give up.
+    pub fn after<E: Display>(&mut self, what: &str, failure: Failure, error: E) -> Result<Duration, E> {
+        let Some(wait) = self.next(failure) else { return Err(error) };
+        tracing::warn!("could not {what}: {error}; trying again in {:.1}s", wait.as_secs_f32());
+        Ok(wait)
+    }
+
+    fn next(&mut self, failure: Failure) -> Option<Duration> {
+        let BackoffConfig { cap, rate_limit_wait, rate_limit_cap, .. } = self.config;
+        let step = self.steps.next()?.min(cap.std()).mul_f32(1.0 + fastrand::f32() / 4.0).min(cap.std());
+        match failure {
+            Failure::Permanent => None,
+            Failure::Transient => Some(step),
+            Failure::RateLimited(None) => Some(step.max(rate_limit_wait.std())),
+            Failure::RateLimited(Some(asked)) => (asked <= rate_limit_cap.std()).then(|| step.max(asked)),
+        }
+    }
 }

@@ -74,26 +74,26 @@ fn waits_grow_to_the_cap_and_end() {
     let config = BackoffConfig { factor: 3.0, steps: 5, cap: "20s".parse().unwrap(), ..BackoffConfig::default() };
     let mut waits = Backoff::new(&config).waits();
     for (least, most) in [(1.0, 1.25), (3.0, 3.75), (9.0, 11.25), (20.0, 20.0), (20.0, 20.0)] {
-        let wait = waits(Failure::Transient).unwrap().as_secs_f32();
+        let wait = waits.next(Failure::Transient).unwrap().as_secs_f32();
         assert!((least..=most).contains(&wait), "{wait}");
     }
-    assert_eq!(waits(Failure::Transient), None);
+    assert_eq!(waits.next(Failure::Transient), None);
 }
 
 #[test]
 fn no_factor_breaks_the_schedule() {
     for factor in [f32::NAN, f32::INFINITY, -1.0, 0.0, f32::MAX] {
         let mut waits = Backoff::new(&BackoffConfig { factor, ..BackoffConfig::default() }).waits();
-        assert!((0..4).all(|_| (seconds(1)..=seconds(30)).contains(&waits(Failure::Transient).unwrap())), "{factor}");
+        assert!((0..4).all(|_| (seconds(1)..=seconds(30)).contains(&waits.next(Failure::Transient).unwrap())), "{factor}");
     }
 }
 
 #[test]
 fn a_rate_limit_outranks_the_cap_but_not_its_own() {
     let mut waits = Backoff::new(&BackoffConfig::default()).waits();
-    assert_eq!(waits(Failure::RateLimited(Some(seconds(120)))), Some(seconds(120)));
-    assert_eq!(waits(Failure::RateLimited(None)), Some(seconds(60)));
-    assert_eq!(waits(Failure::RateLimited(Some(seconds(3600)))), None);
+    assert_eq!(waits.next(Failure::RateLimited(Some(seconds(120)))), Some(seconds(120)));
+    assert_eq!(waits.next(Failure::RateLimited(None)), Some(seconds(60)));
+    assert_eq!(waits.next(Failure::RateLimited(Some(seconds(3600)))), None);
 }
 
 #[tokio::test]

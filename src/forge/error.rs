@@ -12,6 +12,8 @@ pub enum Error {
     Credentials(String),
     #[error("the App is not installed on {0}")]
     NotInstalled(String),
+    #[error("{repo} cannot be written to: {why}")]
+    ReadOnly { repo: String, why: String },
     #[error("{call} got no reply: {reason}")]
     Connection { call: String, reason: String, failure: Failure },
     #[error("{call} was answered with {status}: {message}")]
@@ -48,6 +50,14 @@ impl Error {
         matches!(self, Self::Status { message, .. } if message.to_lowercase().contains(words))
     }
 
+    /// The forge understood the call and said no, as opposed to failing or not knowing the caller.
+    pub(super) fn refusal(&self) -> Option<String> {
+        match self {
+            Self::Status { status, message, failure: Failure::Permanent, .. } if *status != 401 => Some(message.clone()),
+            _ => None,
+        }
+    }
+
     pub fn next_step(&self) -> String {
         match self {
             Self::Git(error) => return error.next_step(),
@@ -67,7 +77,7 @@ impl Error {
                 "In the repository's Actions settings, allow GitHub Actions to create pull requests, or use an App."
             }
             Self::Status { status: 401, .. } => "Replace the token or the App's key: it is wrong or has expired.",
-            Self::Status { status: 403 | 404, .. } => {
+            Self::ReadOnly { .. } | Self::Status { status: 403 | 404, .. } => {
                 "Give the token or App write access to this repository's contents and pull requests."
             }
             Self::Status { .. } => "Correct what the forge names, then run trueup again.",

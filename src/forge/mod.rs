@@ -2,8 +2,15 @@
 //!
 //! Every call has a deadline and repeats by the backoff policy. One that creates something looks before it repeats.
 
+mod api;
+mod app;
+mod credentials;
 mod error;
+mod gitea;
+mod github;
+mod rest;
 mod types;
+mod wire;
 
 use std::sync::Arc;
 
@@ -11,14 +18,30 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 pub use error::Error;
+pub use github::convert_manifest;
 pub use types::*;
 
-use crate::git::{self, Change, Repositories, Site};
+use crate::config::{Config, ForgeKind};
+use crate::git::{self, Change, Repositories, SetupError, Site};
 use crate::model::{CommitId, RepoUrl};
+
+/// Touches no network, and works without credentials until a call needs them.
+pub fn connect(config: &Config) -> Result<Arc<dyn Forge>, SetupError> {
+    connect_in(config, &|name| std::env::var(name).ok())
+}
+
+fn connect_in(config: &Config, environment: &dyn Fn(&str) -> Option<String>) -> Result<Arc<dyn Forge>, SetupError> {
+    let api = Arc::new(api::Api::new(config)?);
+    let credentials = Arc::new(credentials::Credentials::find(&config.forge, &api, environment)?);
+    Ok(match config.forge.kind {
+        ForgeKind::Github => Arc::new(github::GitHub(rest::Rest::new(api, credentials, github::DIALECT))),
+        ForgeKind::Gitea => Arc::new(gitea::Gitea(rest::Rest::new(api, credentials, gitea::DIALECT))),
+    })
+}
 
 #[async_trait]
 pub trait Forge: Send + Sync {
-    /// `site().locate(repo)` says whether a repository lives here, and `site().commit_url(…)` links to a commit.
+    /// `site().locate(repo)` says whether a repository lives here.
     fn site(&self) -> &Site;
 
     fn credential(&self) -> Credential;
@@ -67,6 +90,9 @@ pub trait Forge: Send + Sync {
     /// The checks that must pass before a merge into this branch.
     async fn required_checks(&self, repo: &RepoUrl, branch: &str) -> Result<Vec<String>, Error>;
 
+    /// Shows a check on a commit, and writes nothing if it is there. On GitHub only an App may.
+    async fn ensure_check(&self, repo: &RepoUrl, commit: &CommitId, check: &Check) -> Result<(), Error>;
+
     /// Whether this is trueup's own account, an App installed on the repository, or a person who may write to it.
     async fn may_write(&self, repo: &RepoUrl, author: &Author) -> Result<bool, Error>;
 
@@ -87,5 +113,23 @@ pub trait Forge: Send + Sync {
         change: Change,
         branch: &str,
         lease: Option<&CommitId>,
-    ) -> Result<CommitId, Error>;
+    ) -> Result<CommitId, Error> {
+        push(repositories, change, branch, lease).await
+    }
+}
+
+async fn push(repositories: Arc<Repositories>, change: Change, branch: &str, lease: Option<&CommitId>) -> Result<CommitId, Error> {
+    let (branch, lease) = (branch.to_owned(), lease.cloned());
+    match tokio::task::spawn_blocking(move || repositories.push(&change, &branch, lease.as_ref())).await {
+        Ok(pushed) => Ok(pushed?),
+        Err(error) => Err(git::Error::Rejected(error.to_string()).into()),
+    }
+}
+
+fn method_name(method: MergeMethod) -> &'static str {
+    match method {
+        MergeMethod::Merge => "merge",
+        MergeMethod::Squash => "squash",
+        MergeMethod::Rebase => "rebase",
+    }
 }

@@ -87,3 +87,19 @@ pub enum Credential {
     WorkflowToken,
     App,
 }
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Check {
+    pub name: String,
+    pub conclusion: Conclusion,
+    pub title: String,
+    /// Markdown. Gitea shows only the title.
+    pub summary: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Conclusion {
+    Success,
+    /// Shown to the reviewer without failing the commit.
+    Warning,
+}

@@ -5,7 +5,7 @@ use super::objects::{commit_id, oid};
 use super::remote::Push;
 use super::revision::HEADS;
 use super::scratch::Scratch;
-use super::{Error, Repositories, walk};
+use super::{Error, Repositories};
 use crate::model::{Checkout, Commit, CommitId, FileChange, RepoUrl};
 
 /// A branch as the server holds it now. `Git` can read `at`, and its parent through `Checkout::at`.
@@ -42,26 +42,6 @@ impl Repositories {
         })?;
         let at = Checkout { repo: repo.clone(), branch: Some(branch.into()), commit: commit_id(id) };
         Ok(Some(Branch { at, untouched: change::is_sealed(&header), head: header.commit }))
-    }
-
-    /// Whether the branch's head makes exactly this edit, so that pushing it again would add nothing.
-    pub fn holds(&self, branch: &Branch, files: &[FileChange]) -> Result<bool, Error> {
-        let Some(parent) = &branch.head.parent else { return Ok(false) };
-        let parent = oid(parent)?;
-        self.reading(&branch.at, |reader| {
-            reader.require(parent)?;
-            let blob = |commit, file: &FileChange| {
-                Ok::<_, Error>(reader.objects.entry(commit, &file.path)?.map(|entry| entry.id))
-            };
-            for file in files {
-                let wanted = (change::blob_id(file.before.as_deref())?, change::blob_id(file.after.as_deref())?);
-                if (blob(parent, file)?, blob(reader.commit, file)?) != wanted {
-                    return Ok(false);
-                }
-            }
-            let changed = walk::changed(reader.objects, parent, reader.commit)?;
-            Ok(changed.iter().all(|path| files.iter().any(|file| file.path == *path)))
-        })
     }
 
     pub fn commit(&self, base: &Checkout, files: &[FileChange], message: &str) -> Result<Change, Error> {

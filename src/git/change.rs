@@ -22,6 +22,7 @@ pub struct Change {
     pub files: Vec<(FileChange, u32)>,
     /// With its seal, which holds for any commit of this message, tree and parent.
     pub message: String,
+    pub base_tree: Oid,
     pub tree: Oid,
     pub(super) commit: Oid,
     pub(super) scratch: Scratch,
@@ -60,7 +61,7 @@ impl Change {
         let author = Signature::now(&config.author_name, &config.author_email)?;
         let commit =
             repository.commit(None, &author, &author, &message, &repository.find_tree(tree)?, &[&base_commit])?;
-        Ok(Self { base: base.clone(), files: moded, message, tree, commit, scratch })
+        Ok(Self { base: base.clone(), files: moded, message, base_tree: base_commit.tree_id(), tree, commit, scratch })
     }
 }
 
@@ -85,7 +86,7 @@ pub(super) fn fitting(objects: &Objects, commit: Oid, file: &FileChange) -> Resu
     Ok(entry)
 }
 
-pub(super) fn blob_id(content: Option<&[u8]>) -> Result<Option<Oid>, Error> {
+fn blob_id(content: Option<&[u8]>) -> Result<Option<Oid>, Error> {
     Ok(content.map(|content| Oid::hash_object(ObjectType::Blob, content)).transpose()?)
 }
 

@@ -7,7 +7,7 @@ use url::Url;
 use super::SetupError;
 use crate::config::{ForgeConfig, ForgeKind};
 use crate::model::text::code;
-use crate::model::{CommitId, RepoUrl};
+use crate::model::RepoUrl;
 
 #[derive(Debug, Clone)]
 pub struct Site {
@@ -83,10 +83,6 @@ impl Site {
         };
         let (owner, name) = path.split_once('/').filter(|(owner, name)| safe(owner) && safe(name))?;
         Some(Slug { owner: owner.into(), name: name.into() })
-    }
-
-    pub fn commit_url(&self, repo: &RepoUrl, commit: &CommitId) -> Option<String> {
-        Some(format!("{}{}/commit/{commit}", self.root, self.locate(repo)?))
     }
 }
 

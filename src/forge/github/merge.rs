@@ -1,0 +1,51 @@
+//! Auto-merge, which GitHub offers through GraphQL only.
+
+use http::Method;
+use serde_json::json;
+
+use super::mutate;
+use crate::forge::rest::Repository;
+use crate::forge::wire::WirePull;
+use crate::forge::{AutoMerge, Error, MergeMethod, Pull, State, method_name};
+
+/// Its GraphQL id, whether auto-merge is on, and the rest.
+async fn read(at: &Repository<'_>, number: u64) -> Result<(Option<String>, bool, Pull), Error> {
+    let wire: WirePull = at.get(&format!("/pulls/{number}")).await?;
+    Ok((wire.node_id.clone(), wire.auto_merge.is_some(), wire.into()))
+}
+
+pub async fn enable(at: &Repository<'_>, pull: &Pull, method: MergeMethod) -> Result<AutoMerge, Error> {
+    let arranged = |enabled: bool, now: &Pull| match now.state {
+        State::Merged => Some(AutoMerge::Merged),
+        _ if now.head != pull.head => Some(AutoMerge::Declined("the branch has moved".into())),
+        _ => enabled.then_some(AutoMerge::Scheduled),
+    };
+    let (id, enabled, now) = read(at, pull.number).await?;
+    if let Some(arranged) = arranged(enabled, &now) {
+        return Ok(arranged);
+    }
+    let method = method_name(method);
+    let input = json!({"pullRequestId": id, "mergeMethod": method.to_uppercase(), "expectedHeadOid": pull.head});
+    let result = match mutate(at, "enablePullRequestAutoMerge", input).await {
+        // GitHub schedules nothing that could merge now. Only on that word does trueup merge directly, because an
+        // administrator's token could do so past branch protection.
+        Err(error) if error.says("clean status") => {
+            let fields = json!({"sha": pull.head, "merge_method": method});
+            at.write(Method::PUT, &format!("/pulls/{}/merge", pull.number), fields).await.map(|_| AutoMerge::Merged)
+        }
+        result => result.map(|()| AutoMerge::Scheduled),
+    };
+    let Err(error) = result else { return result };
+    let reason = error.refusal().ok_or(error)?;
+    // The refusal may be of a repeat, after a lost reply.
+    let (_, enabled, now) = read(at, pull.number).await?;
+    Ok(arranged(enabled, &now).unwrap_or(AutoMerge::Declined(reason)))
+}
+
+pub async fn disable(at: &Repository<'_>, number: u64) -> Result<(), Error> {
+    let (id, true, _) = read(at, number).await? else { return Ok(()) };
+    match mutate(at, "disablePullRequestAutoMerge", json!({"pullRequestId": id})).await {
+        Err(error) if error.refusal().is_some() && !read(at, number).await?.1 => Ok(()),
+        result => result,
+    }
+}
