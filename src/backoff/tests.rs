@@ -84,7 +84,10 @@ fn waits_grow_to_the_cap_and_end() {
 fn no_factor_breaks_the_schedule() {
     for factor in [f32::NAN, f32::INFINITY, -1.0, 0.0, f32::MAX] {
         let mut waits = Backoff::new(&BackoffConfig { factor, ..BackoffConfig::default() }).waits();
-        assert!((0..4).all(|_| (seconds(1)..=seconds(30)).contains(&waits.next(Failure::Transient).unwrap())), "{factor}");
+        assert!(
+            (0..4).all(|_| (seconds(1)..=seconds(30)).contains(&waits.next(Failure::Transient).unwrap())),
+            "{factor}"
+        );
     }
 }
 

@@ -62,7 +62,8 @@ pub struct Reply {
 
 impl Reply {
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_slice(&self.body).map_err(|error| Error::Reply { call: self.call.clone(), reason: code(error) })
+        serde_json::from_slice(&self.body)
+            .map_err(|error| Error::Reply { call: self.call.clone(), reason: code(error) })
     }
 }
 
@@ -76,10 +77,21 @@ impl Api {
                 let api = format!("{}://api.{}", root.scheme(), root.authority());
                 (api.clone(), format!("{api}{GRAPHQL}"), "application/vnd.github+json")
             }
-            ForgeKind::Github => (format!("{root}api/v3"), format!("{root}api{GRAPHQL}"), "application/vnd.github+json"),
+            ForgeKind::Github => {
+                (format!("{root}api/v3"), format!("{root}api{GRAPHQL}"), "application/vnd.github+json")
+            }
         };
         let (backoff, network) = (Backoff::new(&config.backoff), Network::new(&config.forge)?);
-        Ok(Self { site, backoff, rest, graphql, accept, timeout: config.forge.timeout.std(), network, client: OnceCell::new() })
+        Ok(Self {
+            site,
+            backoff,
+            rest,
+            graphql,
+            accept,
+            timeout: config.forge.timeout.std(),
+            network,
+            client: OnceCell::new(),
+        })
     }
 
     /// Sends the call once. Any status but a success is an error.
@@ -132,7 +144,9 @@ impl Api {
         let (head, body) = client.execute(request).await.map_err(|error| lost(&error))?.into_parts();
         let body = match Limited::new(body, LARGEST_REPLY_MIB << 20).collect().await {
             Ok(body) => body.to_bytes().into(),
-            Err(error) if error.is::<LengthLimitError>() => return Err(unfit(format!("it is over {LARGEST_REPLY_MIB} MiB"))),
+            Err(error) if error.is::<LengthLimitError>() => {
+                return Err(unfit(format!("it is over {LARGEST_REPLY_MIB} MiB")));
+            }
             Err(error) => return Err(lost(&*error)),
         };
         Ok(Reply { status: head.status.as_u16(), headers: head.headers, body, call: call.name.clone() })
@@ -151,7 +165,8 @@ fn explanation(said: &Value, errors: &[Value]) -> Option<String> {
         (Some(message), _) => Some(message.to_owned()),
         (None, field) => Some(format!("{} is {}", field?, error["code"].as_str()?)),
     };
-    let parts: Vec<_> = std::iter::once(said).chain(errors).filter_map(detail).filter(|part| !part.is_empty()).collect();
+    let parts: Vec<_> =
+        std::iter::once(said).chain(errors).filter_map(detail).filter(|part| !part.is_empty()).collect();
     (!parts.is_empty()).then(|| parts.join("; "))
 }
 

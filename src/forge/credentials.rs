@@ -22,9 +22,14 @@ pub enum Credentials {
 }
 
 impl Credentials {
-    pub fn find(config: &ForgeConfig, api: &Arc<Api>, environment: &dyn Fn(&str) -> Option<String>) -> Result<Self, SetupError> {
+    pub fn find(
+        config: &ForgeConfig,
+        api: &Arc<Api>,
+        environment: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, SetupError> {
         // A workflow passes an unset secret as an empty string.
-        let variable = |name: &str| environment(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+        let variable =
+            |name: &str| environment(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
         let is_github = config.kind == ForgeKind::Github;
         if let Some(id) = config.app_id {
             let pem = match (variable("TRUEUP_APP_KEY"), &config.app_key_file) {
@@ -76,7 +81,9 @@ impl git::Tokens for Credentials {
             Ok(token) => Ok(token),
             // It may be public.
             Err(Error::NotInstalled(_)) => Ok(None),
-            Err(error) if error.is_transient() => Err(git::Error::Unavailable { reason: error.to_string(), failure: error.failure() }),
+            Err(error) if error.is_transient() => {
+                Err(git::Error::Unavailable { reason: error.to_string(), failure: error.failure() })
+            }
             Err(error) => Err(git::Error::Denied(error.to_string())),
         }
     }

@@ -53,7 +53,9 @@ impl Error {
     /// The forge understood the call and said no, as opposed to failing or not knowing the caller.
     pub(super) fn refusal(&self) -> Option<String> {
         match self {
-            Self::Status { status, message, failure: Failure::Permanent, .. } if *status != 401 => Some(message.clone()),
+            Self::Status { status, message, failure: Failure::Permanent, .. } if *status != 401 => {
+                Some(message.clone())
+            }
             _ => None,
         }
     }

@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use super::api::{escape, escape_path};
 use super::rest::{self, Dialect, Repository, Rest};
 use super::wire::{User, WireComment, WirePull};
-use super::{Author, AutoMerge, Check, Comment, Conclusion, Credential, Error, Forge, MergeMethod, NewPull, Opened, Pull, State};
+use super::{
+    Author, AutoMerge, Check, Comment, Conclusion, Credential, Error, Forge, MergeMethod, NewPull, Opened, Pull, State,
+};
 use crate::git::{self, Site};
 use crate::model::{CommitId, RepoUrl};
 
@@ -30,8 +32,14 @@ fn read_pull(mut wire: WirePull) -> Pull {
     // Once the branch is deleted, only the label still names it.
     let label = wire.head.label.take();
     let pull = Pull::from(wire);
-    let title = pull.title.strip_prefix(DRAFT).or(pull.title.strip_prefix("[WIP]")).map(|title| title.trim().to_owned());
-    Pull { draft: pull.draft || title.is_some(), title: title.unwrap_or(pull.title), branch: label.unwrap_or(pull.branch), ..pull }
+    let title =
+        pull.title.strip_prefix(DRAFT).or(pull.title.strip_prefix("[WIP]")).map(|title| title.trim().to_owned());
+    Pull {
+        draft: pull.draft || title.is_some(),
+        title: title.unwrap_or(pull.title),
+        branch: label.unwrap_or(pull.branch),
+        ..pull
+    }
 }
 
 fn titled(title: &str, draft: bool) -> String {
@@ -82,7 +90,8 @@ impl Forge for Gitea {
     }
 
     async fn ensure_pull(&self, repo: &RepoUrl, new: &NewPull) -> Result<Opened, Error> {
-        let fields = json!({"base": new.base, "head": new.branch, "title": titled(&new.title, new.draft), "body": new.body});
+        let fields =
+            json!({"base": new.base, "head": new.branch, "title": titled(&new.title, new.draft), "body": new.body});
         self.0.at(repo)?.ensure_pull(self, repo, new, fields).await
     }
 
@@ -138,9 +147,11 @@ impl Forge for Gitea {
         if let Some(arranged) = look().await? {
             return Ok(arranged);
         }
-        let fields = json!({"Do": super::method_name(method), "merge_when_checks_succeed": true, "head_commit_id": pull.head});
+        let fields =
+            json!({"Do": super::method_name(method), "merge_when_checks_succeed": true, "head_commit_id": pull.head});
         let call = at.call(Method::POST, &format!("/pulls/{}/merge", pull.number), fields);
-        let read = |reply: super::api::Reply| Ok(if reply.status == 201 { AutoMerge::Scheduled } else { AutoMerge::Merged });
+        let read =
+            |reply: super::api::Reply| Ok(if reply.status == 201 { AutoMerge::Scheduled } else { AutoMerge::Merged });
         // For a moment after each push, Gitea is still looking for conflicts.
         let is_race = |error: &Error| error.says("try again later") || error.says("already scheduled");
         match at.create(&call, read, is_race, look).await {
@@ -170,10 +181,14 @@ impl Forge for Gitea {
         let (at, path) = (self.0.at(repo)?, format!("/statuses/{}", escape(&commit.0)));
         let state = if check.conclusion == Conclusion::Success { "success" } else { "warning" };
         let statuses: Vec<Value> = at.pages(&path, |_| false).await?;
-        let last = statuses.iter().filter(|status| status["context"] == *check.name).max_by_key(|status| status["id"].as_u64());
+        let last = statuses
+            .iter()
+            .filter(|status| status["context"] == *check.name)
+            .max_by_key(|status| status["id"].as_u64());
         if last.is_none_or(|last| last["status"] != state || last["description"] != *check.title) {
             // The last status of a name is the one that counts, so a repeat does no harm.
-            at.write(Method::POST, &path, json!({"context": check.name, "state": state, "description": check.title})).await?;
+            at.write(Method::POST, &path, json!({"context": check.name, "state": state, "description": check.title}))
+                .await?;
         }
         Ok(())
     }
@@ -191,7 +206,8 @@ impl Forge for Gitea {
     }
 
     async fn check_access(&self, repo: &RepoUrl) -> Result<(), Error> {
-        let lacking = |repository: &Value| match (&repository["permissions"]["push"], &repository["has_pull_requests"]) {
+        let lacking = |repository: &Value| match (&repository["permissions"]["push"], &repository["has_pull_requests"])
+        {
             (Value::Bool(false), _) => Some("the token's account may only read it".into()),
             (_, Value::Bool(false)) => Some("its pull requests are switched off".into()),
             _ => None,

@@ -118,7 +118,12 @@ pub trait Forge: Send + Sync {
     }
 }
 
-async fn push(repositories: Arc<Repositories>, change: Change, branch: &str, lease: Option<&CommitId>) -> Result<CommitId, Error> {
+async fn push(
+    repositories: Arc<Repositories>,
+    change: Change,
+    branch: &str,
+    lease: Option<&CommitId>,
+) -> Result<CommitId, Error> {
     let (branch, lease) = (branch.to_owned(), lease.cloned());
     match tokio::task::spawn_blocking(move || repositories.push(&change, &branch, lease.as_ref())).await {
         Ok(pushed) => Ok(pushed?),

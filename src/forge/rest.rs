@@ -102,17 +102,28 @@ impl Repository<'_> {
         let ((parameter, size), joint) = (self.rest.dialect.page, if path.contains('?') { '&' } else { '?' });
         let mut all = Vec::new();
         for page in 1..=MOST_PAGES {
-            let reply = self.send(&self.call(Method::GET, &format!("{path}{joint}{parameter}={size}&page={page}"), None)).await?;
+            let reply = self
+                .send(&self.call(Method::GET, &format!("{path}{joint}{parameter}={size}&page={page}"), None))
+                .await?;
             // Gitea gives null for an empty list, and for an item that it cannot load.
             let items = reply.json::<Option<Vec<Option<T>>>>()?.unwrap_or_default();
-            let link = reply.headers.get("link").and_then(|link| link.to_str().ok());
-            let more = !items.is_empty() && link.map_or(items.len() == size, |link| link.contains("rel=\"next\""));
+            let header = |name| reply.headers.get(name).and_then(|value| value.to_str().ok());
+            let more = !items.is_empty()
+                && match (header("link"), header("x-total-count").and_then(|total| total.parse().ok())) {
+                    (Some(link), _) => link.contains("rel=\"next\""),
+                    // Gitea's timeline gives the size of the page as its total.
+                    _ if path.ends_with("/timeline") => true,
+                    (None, total) => total.is_some_and(|total: usize| total > all.len() + items.len()),
+                };
             all.extend(items.into_iter().flatten());
             if !more || enough(&all) {
                 return Ok(all);
             }
         }
-        Err(Error::Reply { call: self.call(Method::GET, path, None).name, reason: format!("it has over {MOST_PAGES} pages") })
+        Err(Error::Reply {
+            call: self.call(Method::GET, path, None).name,
+            reason: format!("it has over {MOST_PAGES} pages"),
+        })
     }
 
     /// For a call that is not safe to repeat. Before each repeat, and before giving up, `look` says whether the thing
@@ -134,7 +145,9 @@ impl Repository<'_> {
             let failure = if is_race(&error) { Failure::Transient } else { error.failure() };
             // Any server error may have come after the work was done.
             unanswered |= error.is_transient() && error.status().is_none_or(|status| status >= 500);
-            if failure == Failure::Transient && let Some(found) = look().await? {
+            if failure == Failure::Transient
+                && let Some(found) = look().await?
+            {
                 return Ok((found, unanswered));
             }
             tokio::time::sleep(waits.after("call the forge", failure, error)?).await;
@@ -147,7 +160,8 @@ impl Repository<'_> {
     /// By rising number, and each once.
     pub async fn pulls(&self, query: &str, enough: impl Fn(&[WirePull]) -> bool) -> Result<Vec<Pull>, Error> {
         let pulls = self.pages(&format!("/pulls?{query}"), enough).await?;
-        let by_number: BTreeMap<_, _> = pulls.into_iter().map(|pull| (pull.number, (self.rest.dialect.pull)(pull))).collect();
+        let by_number: BTreeMap<_, _> =
+            pulls.into_iter().map(|pull| (pull.number, (self.rest.dialect.pull)(pull))).collect();
         Ok(by_number.into_values().collect())
     }
 
@@ -172,7 +186,13 @@ impl Repository<'_> {
         self.write(Method::PATCH, &format!("/pulls/{number}"), fields).await.map(drop)
     }
 
-    pub async fn ensure_pull(&self, forge: &dyn Forge, repo: &RepoUrl, new: &NewPull, fields: Value) -> Result<Opened, Error> {
+    pub async fn ensure_pull(
+        &self,
+        forge: &dyn Forge,
+        repo: &RepoUrl,
+        new: &NewPull,
+        fields: Value,
+    ) -> Result<Opened, Error> {
         let Dialect { pull, is_race, .. } = self.rest.dialect;
         let look = || async {
             let pulls = forge.pulls_of(repo, &new.base, &new.branch).await?;
@@ -183,7 +203,13 @@ impl Repository<'_> {
         Ok(Opened { pull, is_new })
     }
 
-    pub async fn ensure_comment(&self, forge: &dyn Forge, repo: &RepoUrl, number: u64, body: &str) -> Result<(), Error> {
+    pub async fn ensure_comment(
+        &self,
+        forge: &dyn Forge,
+        repo: &RepoUrl,
+        number: u64,
+        body: &str,
+    ) -> Result<(), Error> {
         let look = || async {
             for comment in forge.comments(repo, number).await? {
                 if comment.body.trim() == body.trim() && forge.may_write(repo, &comment.author).await? {

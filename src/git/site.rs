@@ -6,8 +6,8 @@ use url::Url;
 
 use super::SetupError;
 use crate::config::{ForgeConfig, ForgeKind};
-use crate::model::text::code;
 use crate::model::RepoUrl;
+use crate::model::text::code;
 
 #[derive(Debug, Clone)]
 pub struct Site {

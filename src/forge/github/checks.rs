@@ -33,7 +33,9 @@ pub async fn ensure(at: &Repository<'_>, commit: &CommitId, check: &Check) -> Re
         let runs: Value = at.get(&path).await?;
         let last = runs["check_runs"].as_array().into_iter().flatten().max_by_key(|run| run["id"].as_u64());
         let same = |run: &&Value| {
-            run["conclusion"] == conclusion && run["output"]["title"] == *check.title && run["output"]["summary"] == *check.summary
+            run["conclusion"] == conclusion
+                && run["output"]["title"] == *check.title
+                && run["output"]["summary"] == *check.summary
         };
         Ok(last.filter(same).map(drop))
     };

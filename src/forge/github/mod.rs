@@ -29,7 +29,8 @@ pub const DIALECT: Dialect = Dialect {
     last_updated_first: "sort=updated&direction=desc",
     pull: Pull::from,
     is_race: |error| {
-        error.status() == Some(422) && ["already exists", "head is invalid", "no commits between"].iter().any(|words| error.says(words))
+        error.status() == Some(422)
+            && ["already exists", "head is invalid", "no commits between"].iter().any(|words| error.says(words))
     },
 };
 
@@ -78,7 +79,8 @@ impl Forge for GitHub {
     }
 
     async fn ensure_pull(&self, repo: &RepoUrl, new: &NewPull) -> Result<Opened, Error> {
-        let fields = json!({"base": new.base, "head": new.branch, "title": new.title, "body": new.body, "draft": new.draft});
+        let fields =
+            json!({"base": new.base, "head": new.branch, "title": new.title, "body": new.body, "draft": new.draft});
         self.0.at(repo)?.ensure_pull(self, repo, new, fields).await
     }
 
@@ -91,7 +93,8 @@ impl Forge for GitHub {
     }
 
     async fn comments(&self, repo: &RepoUrl, number: u64) -> Result<Vec<Comment>, Error> {
-        let comments: Vec<WireComment> = self.0.at(repo)?.pages(&format!("/issues/{number}/comments"), |_| false).await?;
+        let comments: Vec<WireComment> =
+            self.0.at(repo)?.pages(&format!("/issues/{number}/comments"), |_| false).await?;
         Ok(comments.into_iter().map(Into::into).collect())
     }
 
@@ -101,7 +104,10 @@ impl Forge for GitHub {
 
     async fn add_labels(&self, repo: &RepoUrl, number: u64, labels: &[String]) -> Result<(), Error> {
         if !labels.is_empty() {
-            self.0.at(repo)?.write(Method::POST, &format!("/issues/{number}/labels"), json!({"labels": labels})).await?;
+            self.0
+                .at(repo)?
+                .write(Method::POST, &format!("/issues/{number}/labels"), json!({"labels": labels}))
+                .await?;
         }
         Ok(())
     }
@@ -134,7 +140,8 @@ impl Forge for GitHub {
         let at = self.0.at(repo)?;
         let mut ungranted = None;
         if let Credentials::App(app) = &*self.0.credentials {
-            let granted = self.0.api.backoff.run("call the forge", Error::failure, || app.grant(&at.slug)).await?.permissions;
+            let granted =
+                self.0.api.backoff.run("call the forge", Error::failure, || app.grant(&at.slug)).await?.permissions;
             let lacks = |name: &&str| granted.get(*name).is_none_or(|level| level != "write");
             ungranted = ["contents", "pull_requests"].into_iter().find(lacks);
         }
@@ -143,7 +150,8 @@ impl Forge for GitHub {
         let is_user = token.is_some_and(|token| !token.expose_secret().starts_with("ghs_"));
         let lacking = |repository: &Value| match ungranted {
             Some(name) => Some(format!("the App's installation may not write `{name}`")),
-            None => (is_user && repository["permissions"]["push"] == false).then(|| "the token's account may only read it".into()),
+            None => (is_user && repository["permissions"]["push"] == false)
+                .then(|| "the token's account may only read it".into()),
         };
         at.check_access(lacking).await
     }

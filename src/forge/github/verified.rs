@@ -23,7 +23,12 @@ struct Reference {
     object: Object,
 }
 
-pub async fn put(at: &Repository<'_>, change: &Change, branch: &str, lease: Option<&CommitId>) -> Result<CommitId, Error> {
+pub async fn put(
+    at: &Repository<'_>,
+    change: &Change,
+    branch: &str,
+    lease: Option<&CommitId>,
+) -> Result<CommitId, Error> {
     let commit = commit(at, change).await?;
     let name = format!("refs/heads/{branch}");
     let moved = match lease {
@@ -47,11 +52,15 @@ pub async fn put(at: &Repository<'_>, change: &Change, branch: &str, lease: Opti
 
 /// Objects that nothing points to do no harm, so each of these calls may be repeated.
 async fn commit(at: &Repository<'_>, change: &Change) -> Result<CommitId, Error> {
-    let create = |path: &'static str, fields| async move { Ok::<_, Error>(at.write(Method::POST, path, fields).await?.json::<Object>()?.sha) };
+    let create = |path: &'static str, fields| async move {
+        Ok::<_, Error>(at.write(Method::POST, path, fields).await?.json::<Object>()?.sha)
+    };
     let mut entries = Vec::new();
     for (file, mode) in &change.files {
         let blob = match &file.after {
-            Some(content) => Some(create("/git/blobs", json!({"content": BASE64_STANDARD.encode(content), "encoding": "base64"})).await?),
+            Some(content) => Some(
+                create("/git/blobs", json!({"content": BASE64_STANDARD.encode(content), "encoding": "base64"})).await?,
+            ),
             None => None,
         };
         entries.push(json!({"path": file.path, "mode": format!("{mode:o}"), "type": "blob", "sha": blob}));
