@@ -1,1 +1,255 @@
-//! What is due for a pull request.
+//! What to do about one repository's pull requests. There is no database: all of it is read back from the forge.
+
+pub mod branch;
+mod marker;
+#[cfg(test)]
+pub mod tests;
+
+use jiff::Timestamp;
+pub use marker::*;
+
+use crate::model::CommitId;
+
+/// A pull request from one of trueup's branches in the repository itself.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pull {
+    pub number: u64,
+    pub url: String,
+    pub state: State,
+    pub branch: String,
+    pub base: String,
+    pub draft: bool,
+    /// Absent when it was removed, names another branch or comes from an author who cannot write to the repository.
+    pub marker: Option<Marker>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Open,
+    Closed(Timestamp),
+    Merged(Timestamp),
+}
+
+/// The tip of a branch.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Head {
+    /// As trueup pushed it, with the digest of its edit.
+    Own {
+        commit: CommitId,
+        content: String,
+    },
+    Touched,
+}
+
+/// What this pass knows of a member of an open pull request.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Standing {
+    /// Outside this instance's scope, or something could not be read.
+    Unknown,
+    /// The release is being tried again.
+    InFlight,
+    /// Unless it is proposed here, it needs no revert here, for this reason.
+    Known(String),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Policy {
+    pub auto_merge: bool,
+    /// New pull requests get labels or reviewers.
+    pub decorate: bool,
+}
+
+pub struct Situation<'a> {
+    pub proposals: &'a [Proposal],
+    /// With the tip of each one's branch, where that is known.
+    pub open: &'a [(Pull, Option<Head>)],
+    /// May be empty unless [`needs_history`].
+    pub closed: &'a [Pull],
+    pub standing: &'a dyn Fn(&Member) -> Standing,
+    pub policy: Policy,
+}
+
+/// A change to an open pull request.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Step {
+    /// Bring it in line with a proposal. `replace` is the commit to push over, when the edit has changed.
+    Refresh {
+        proposal: usize,
+        marker: Box<Marker>,
+        replace: Option<CommitId>,
+    },
+    /// Turn auto-merge off while the release is live.
+    Hold,
+    /// Leave it to the person who changed it, and say so.
+    HandOver,
+    Close {
+        reason: String,
+    },
+}
+
+/// Where a proposal stands.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Home<'a> {
+    Open(&'a Pull),
+    /// A person said no; asking again is noise.
+    Declined(&'a Pull),
+    /// It needs a pull request, with this marker once it has a branch.
+    New(Box<Marker>),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Plan<'a> {
+    /// To be done in order and before anything is opened, so that a member leaves one pull request before it joins another.
+    pub steps: Vec<(&'a Pull, &'a Marker, Step)>,
+    /// One for each proposal.
+    pub homes: Vec<Home<'a>>,
+}
+
+/// Whether closed pull requests bear on this proposal.
+pub fn needs_history(proposal: &Proposal, open: &[Pull]) -> bool {
+    let mut proposed = open.iter().filter_map(|pull| pull.marker.as_ref()).map(|marker| &marker.proposal);
+    !proposed.any(|other| other.base == proposal.base && other.members == proposal.members)
+}
+
+/// The oldest open pull request for any of the proposal's rollbacks. A forge may accept simultaneous duplicates.
+pub fn survivor<'a>(proposal: &Proposal, open: &'a [Pull]) -> Option<&'a Pull> {
+    open.iter().filter(|pull| serves(pull, proposal)).min_by_key(|pull| pull.number)
+}
+
+pub fn duplicate_of(survivor: &Pull) -> String {
+    format!("Pull request {} reverts the same release.", survivor.number)
+}
+
+fn serves(pull: &Pull, proposal: &Proposal) -> bool {
+    match &pull.marker {
+        Some(marker) => marker.proposal.base == proposal.base && marker.proposal.overlaps(proposal),
+        None => pull.base == proposal.base && branch::is_named_for(&pull.branch, proposal),
+    }
+}
+
+pub fn plan<'a>(situation: &Situation<'a>) -> Plan<'a> {
+    let proposals = situation.proposals;
+    let mut open: Vec<_> = situation.open.iter().collect();
+    open.sort_by_key(|(pull, _)| pull.number);
+    let mut homes: Vec<Option<&Pull>> = vec![None; proposals.len()];
+    let mut steps = Vec::new();
+
+    // The older pull requests that stay open, with what they will propose.
+    let mut staying: Vec<(&Pull, &Proposal)> = Vec::new();
+
+    for (pull, head) in open {
+        let served: Vec<_> = (0..proposals.len()).filter(|&index| serves(pull, &proposals[index])).collect();
+        let mut homeless: Vec<_> = served.iter().copied().filter(|&index| homes[index].is_none()).collect();
+        let mut proposed = pull.marker.as_ref().map(|marker| &marker.proposal);
+        let standings: Vec<_> = proposed.iter().flat_map(|one| &one.members).map(situation.standing).collect();
+
+        if let (Some(marker), Some(head), false) = (&pull.marker, head, standings.contains(&Standing::Unknown)) {
+            // Another base makes it another change than the one that was proved.
+            let head = if pull.base == marker.proposal.base { head } else { &Head::Touched };
+            let older = staying.iter().find(|(_, other)| other.overlaps(&marker.proposal)).map(|(pull, _)| *pull);
+            let step = match (homeless.first(), head, older.or_else(|| served.iter().find_map(|&index| homes[index]))) {
+                (Some(&index), Head::Own { commit, content }, _) => {
+                    homeless.truncate(1);
+                    proposed = Some(&proposals[index]);
+                    refresh(situation, pull, marker, index, commit, content)
+                }
+                // Someone reopened it to carry their own work.
+                (_, Head::Touched, _) if marker.withdrawn.is_some() => None,
+                (_, _, Some(survivor)) => Some(Step::Close { reason: duplicate_of(survivor) }),
+                (Some(_), Head::Touched, None) => (!marker.touched).then_some(Step::HandOver),
+                (None, _, None) => unwanted(marker, standings),
+            };
+            let closes = matches!(step, Some(Step::Close { .. }));
+            steps.extend(step.map(|step| (pull, marker, step)));
+            if closes {
+                continue;
+            }
+        }
+        staying.extend(proposed.map(|proposal| (pull, proposal)));
+        homeless.into_iter().for_each(|index| homes[index] = Some(pull));
+    }
+
+    steps.sort_by_key(|(_, old, step)| match step {
+        Step::Close { .. } => 0,
+        Step::Refresh { marker, .. }
+            if !marker.proposal.members.iter().all(|one| old.proposal.members.contains(one)) =>
+        {
+            2
+        }
+        Step::Refresh { .. } | Step::Hold | Step::HandOver => 1,
+    });
+    let homes = homes.into_iter().zip(proposals);
+    Plan {
+        steps,
+        homes: homes.map(|(home, proposal)| home.map_or_else(|| new(situation, proposal), Home::Open)).collect(),
+    }
+}
+
+fn refresh(
+    situation: &Situation,
+    pull: &Pull,
+    old: &Marker,
+    index: usize,
+    commit: &CommitId,
+    content: &str,
+) -> Option<Step> {
+    let proposal = &situation.proposals[index];
+    let earlier = old.earlier.clone().or_else(|| earlier(situation.closed, proposal));
+    let auto_merge = !pull.draft && may_merge(situation.policy, proposal, earlier.as_ref());
+    let marker = Marker {
+        proposal: proposal.clone(),
+        branch: pull.branch.clone(),
+        commit: Some(commit.clone()),
+        earlier,
+        auto_merge,
+        pending: old.pending || (auto_merge && !old.auto_merge),
+        touched: false,
+        withdrawn: None,
+    };
+    let replace = (content != proposal.content).then(|| commit.clone());
+    let due = replace.is_some() || marker.pending || marker != *old;
+    due.then(|| Step::Refresh { proposal: index, marker: marker.into(), replace })
+}
+
+fn unwanted(marker: &Marker, standings: Vec<Standing>) -> Option<Step> {
+    if standings.contains(&Standing::InFlight) {
+        return marker.auto_merge.then_some(Step::Hold);
+    }
+    standings.into_iter().find_map(|standing| match standing {
+        Standing::Known(reason) => Some(Step::Close { reason }),
+        Standing::Unknown | Standing::InFlight => None,
+    })
+}
+
+fn new<'a>(situation: &Situation<'a>, proposal: &Proposal) -> Home<'a> {
+    let answer = |(pull, marker): (&'a Pull, &Marker)| match pull.state {
+        State::Closed(at) if marker.withdrawn.is_none() => Some((at, pull)),
+        State::Merged(at) => Some((at, pull)),
+        State::Closed(_) | State::Open => None,
+    };
+    match history(situation.closed, proposal).filter_map(answer).max_by_key(|(at, pull)| (*at, pull.number)) {
+        Some((_, pull)) if matches!(pull.state, State::Closed(_)) => Home::Declined(pull),
+        _ => {
+            let earlier = earlier(situation.closed, proposal);
+            let auto_merge = may_merge(situation.policy, proposal, earlier.as_ref());
+            let pending = auto_merge || situation.policy.decorate;
+            Home::New(Marker { proposal: proposal.clone(), earlier, auto_merge, pending, ..Marker::default() }.into())
+        }
+    }
+}
+
+fn history<'a>(closed: &'a [Pull], proposal: &Proposal) -> impl Iterator<Item = (&'a Pull, &'a Marker)> {
+    let marked = closed.iter().filter_map(|pull| Some((pull, pull.marker.as_ref()?)));
+    marked.filter(|(_, marker)| marker.proposal.overlaps(proposal))
+}
+
+fn earlier(closed: &[Pull], proposal: &Proposal) -> Option<Earlier> {
+    let merged = history(closed, proposal).filter(|(pull, _)| matches!(pull.state, State::Merged(_)));
+    let (pull, marker) = merged.max_by_key(|(pull, _)| pull.number)?;
+    Some(Earlier { number: pull.number, shipped: marker.proposal.shipped.clone() })
+}
+
+/// Merging a second time would start a tug of war with whatever brought the version back.
+fn may_merge(policy: Policy, proposal: &Proposal, earlier: Option<&Earlier>) -> bool {
+    policy.auto_merge && proposal.warnings.is_empty() && earlier.is_none()
+}

@@ -1,1 +1,192 @@
-//! What people read.
+//! What a pass found and did, as data, as text for a terminal and as a pull request.
+
+mod chart;
+mod facts;
+pub mod inert;
+mod templates;
+pub mod terminal;
+#[cfg(test)]
+pub mod tests;
+
+use std::sync::Arc;
+
+pub use facts::{Case, Incident, Retry, came_back, checks_will_not_start};
+use jiff::Timestamp;
+use serde::Serialize;
+pub use templates::{Prose, Templates};
+
+use crate::model::{Code, Edit, Fingerprint, ImageChange, ObjectRef, Refusal, RepoUrl, Revert, Warning};
+
+/// The result of one pass. Its JSON is a promise to other programs: fields are only ever added.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Pass {
+    pub rollbacks: Vec<Entry>,
+    pub pull_requests: Vec<PullReport>,
+    /// What could not be read or written.
+    pub errors: Vec<String>,
+    /// When another pass has something to do even if nothing changes.
+    pub next_due: Option<Timestamp>,
+    /// The oldest rollback that git still does not know about.
+    pub disagreeing_since: Option<Timestamp>,
+    /// Nothing was changed.
+    pub dry_run: bool,
+}
+
+impl Pass {
+    pub fn is_complete(&self) -> bool {
+        self.errors.is_empty() && self.rollbacks.iter().all(|entry| entry.action != Action::Refuse)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Revert,
+    Retry,
+    Wait,
+    Skip,
+    Refuse,
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Action::Revert => "revert",
+            Action::Retry => "retry",
+            Action::Wait => "wait",
+            Action::Skip => "skip",
+            Action::Refuse => "refuse",
+        }
+    }
+}
+
+/// One workload that is not healthy.
+#[derive(Debug, Clone, Serialize)]
+pub struct Entry {
+    pub cluster: String,
+    pub namespace: String,
+    pub name: String,
+    pub kind: String,
+    pub action: Action,
+    pub reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_step: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Fingerprint>,
+    pub images: Vec<ImageChange>,
+    /// How often trueup has retried this release.
+    pub retries: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disagreeing_since: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub due: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repository: Option<RepoUrl>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    pub edits: Vec<Edit>,
+    pub warnings: Vec<Warning>,
+    /// Its URL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pull_request: Option<String>,
+    #[serde(skip)]
+    pub revert: Option<Arc<Revert>>,
+    #[serde(skip)]
+    pub incident: Option<Arc<Incident>>,
+}
+
+impl Entry {
+    pub fn new(cluster: &str, workload: &ObjectRef, action: Action, reason: impl Into<String>) -> Self {
+        Self {
+            cluster: cluster.into(),
+            namespace: workload.namespace.clone(),
+            name: workload.name.clone(),
+            kind: workload.kind.clone(),
+            action,
+            reason: reason.into(),
+            code: None,
+            next_step: None,
+            fingerprint: None,
+            images: Vec::new(),
+            retries: 0,
+            disagreeing_since: None,
+            due: None,
+            repository: None,
+            branch: None,
+            edits: Vec::new(),
+            warnings: Vec::new(),
+            pull_request: None,
+            revert: None,
+            incident: None,
+        }
+    }
+
+    pub fn of(incident: &Arc<Incident>, action: Action, reason: impl Into<String>) -> Self {
+        let Incident { cluster, rollback, retries, .. } = incident.as_ref();
+        Self {
+            incident: Some(incident.clone()),
+            retries: retries.len(),
+            fingerprint: Some(rollback.fingerprint.clone()),
+            images: rollback.change.images(),
+            disagreeing_since: Some(rollback.at),
+            ..Self::new(cluster, &rollback.workload, action, reason)
+        }
+    }
+
+    pub fn refused(self, refusal: &Refusal) -> Self {
+        let Refusal { code, reason, next_step } = refusal.clone();
+        Self { action: Action::Refuse, reason, code: Some(code), next_step: Some(next_step), ..self }
+    }
+
+    pub fn skipped(self, reason: &str) -> Self {
+        Self {
+            action: Action::Skip,
+            reason: reason.into(),
+            edits: Vec::new(),
+            warnings: Vec::new(),
+            revert: None,
+            ..self
+        }
+    }
+
+    pub fn reverted(self, revert: &Revert) -> Self {
+        Self {
+            repository: Some(revert.base.repo.clone()),
+            branch: revert.base.branch.clone(),
+            edits: revert.edits.clone(),
+            warnings: revert.findings.warnings.clone(),
+            revert: Some(revert.clone().into()),
+            ..self
+        }
+    }
+}
+
+/// What became of one of trueup's pull requests, or in a dry run what would.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct PullReport {
+    pub repository: RepoUrl,
+    pub status: PullStatus,
+    /// Absent, like `url`, while there is no pull request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub number: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum PullStatus {
+    Opened,
+    Updated,
+    /// Open, and left as it was.
+    Unchanged,
+    Closed,
+    /// A person closed it.
+    Declined,
+    /// Left for the next pass by the cap on new pull requests.
+    Deferred,
+}

@@ -1,0 +1,123 @@
+//! What trueup remembers about a pull request, kept in a hidden line of its description.
+
+use std::io::{Read, Write};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{CommitId, Fingerprint, ObjectRef};
+
+const OPENING: &str = "<!-- trueup:v1 ";
+const CLOSING: &str = " -->";
+const LARGEST: u64 = 1 << 20;
+
+/// One rollback that a pull request reverts.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Member {
+    pub cluster: String,
+    pub workload: ObjectRef,
+    pub fingerprint: Fingerprint,
+}
+
+/// A value that the revert takes out of a file. Another change that puts it back ships the failed version again.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailedValue {
+    pub path: String,
+    pub value: String,
+}
+
+/// A proved revert, as far as its pull request's life depends on it. When this changes, so does the description.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Proposal {
+    /// Sorted.
+    pub members: Vec<Member>,
+    pub base: String,
+    /// A digest of the edited files, before and after.
+    pub content: String,
+    pub failed: Vec<FailedValue>,
+    pub shipped: Option<CommitId>,
+    /// Their codes.
+    pub warnings: Vec<String>,
+}
+
+impl Proposal {
+    pub fn overlaps(&self, other: &Proposal) -> bool {
+        self.members.iter().any(|member| other.members.contains(member))
+    }
+}
+
+/// A merged pull request that reverted the same version.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Earlier {
+    pub number: u64,
+    pub shipped: Option<CommitId>,
+}
+
+/// Later versions of trueup may add fields, but never change the meaning of one.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Marker {
+    #[serde(flatten)]
+    pub proposal: Proposal,
+    pub branch: String,
+    /// The commit that trueup pushed.
+    pub commit: Option<CommitId>,
+    pub earlier: Option<Earlier>,
+    /// Auto-merge may be on. Set before it is turned on, and cleared after it is turned off.
+    pub auto_merge: bool,
+    /// Labels, reviewers or auto-merge are still to be set.
+    pub pending: bool,
+    /// trueup has said that it leaves the branch to the person who pushed to it.
+    pub touched: bool,
+    /// Why trueup closed the pull request.
+    pub withdrawn: Option<String>,
+}
+
+impl Marker {
+    /// Only the last marker counts, and trueup writes its own below all other text.
+    pub fn read(body: &str) -> Option<Self> {
+        let line = body.lines().rfind(|line| line.starts_with(OPENING))?;
+        let packed = STANDARD.decode(line.trim_end().strip_prefix(OPENING)?.strip_suffix(CLOSING)?).ok()?;
+        let mut json = Vec::new();
+        GzDecoder::new(packed.as_slice()).take(LARGEST).read_to_end(&mut json).ok()?;
+        serde_json::from_slice(&json).ok().filter(|marker: &Self| !marker.proposal.members.is_empty())
+    }
+
+    /// Base64 keeps foreign text from ending the comment or naming an issue. Gzip makes room for a fleet's members.
+    pub fn line(&self) -> String {
+        let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+        let json = serde_json::to_vec(self).unwrap_or_default();
+        let packed = packer.write_all(&json).and_then(|()| packer.finish()).unwrap_or_default();
+        format!("{OPENING}{}{CLOSING}", STANDARD.encode(packed))
+    }
+
+    /// `body` with this marker in place of any other.
+    pub fn stamp(&self, body: &str) -> String {
+        let text: String = body.split_inclusive('\n').filter(|line| !line.starts_with(OPENING)).collect();
+        format!("{}\n\n{}", text.trim_end(), self.line())
+    }
+}
+
+/// A comment that trueup makes once on a pull request.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Notice {
+    Closed { reason: String },
+    Touched,
+}
+
+impl Notice {
+    pub const CLOSED: &str = "<!-- trueup:closed -->";
+
+    /// The comment's last line.
+    pub fn tag(&self) -> &'static str {
+        match self {
+            Notice::Closed { .. } => Self::CLOSED,
+            Notice::Touched => "<!-- trueup:touched -->",
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! What templates can say. The names here are a promise to everyone who overrides one.
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::chart;
+use crate::lifecycle::Earlier;
+use crate::model::text::{code, list};
+use crate::model::{Change, Commit, Image, ImageChange, Metric, Phase, Revert, Rollback, Warning};
+
+/// The most rows of any list, which keeps a description short and within the forge's limit.
+const ROWS: usize = 20;
+const METRICS: usize = 3;
+
+/// A rollback that is to be reverted, with what led to that decision.
+#[derive(Debug, Clone)]
+pub struct Incident {
+    pub cluster: String,
+    pub rollback: Rollback,
+    pub retries: Vec<Retry>,
+    /// Sentences on why it is not tried again, and on what looks unsound about the analysis.
+    pub remarks: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Retry {
+    pub at: Timestamp,
+    /// Why the failure before it looked flaky.
+    pub evidence: String,
+}
+
+/// All that one pull request is about.
+pub struct Case<'a> {
+    pub incidents: Vec<&'a Incident>,
+    pub revert: &'a Revert,
+    pub warnings: Vec<Warning>,
+    pub earlier: Option<&'a Earlier>,
+}
+
+pub fn came_back(earlier: &Earlier, shipped: Option<&Commit>) -> Warning {
+    let how = match shipped.filter(|commit| Some(&commit.id) != earlier.shipped.as_ref()) {
+        Some(commit) => format!("commit {} by {} brought it back", commit.id.short(), code(&commit.author)),
+        None => "git declares it all the same".into(),
+    };
+    let text = format!(
+        "Pull request {} already reverted this version, and {how}. Stop whatever ships it before you merge, or it will \
+         return again.",
+        earlier.number
+    );
+    Warning { code: "came-back", text }
+}
+
+pub fn checks_will_not_start(base: &str, checks: &[String]) -> Warning {
+    let text = format!(
+        "{} requires {}, and workflows do not start by themselves on a pull request opened with `GITHUB_TOKEN`. \
+         Approve the runs on the pull request, or close and reopen it. Give trueup a GitHub App token to avoid this.",
+        code(base),
+        list(checks)
+    );
+    Warning { code: "checks-will-not-start", text }
+}
+
+/// The failed and the running version of the first image that changed, as briefly as tells them apart.
+pub(super) fn versions(images: &[ImageChange]) -> Option<(String, String)> {
+    let (failed, running) = images.iter().find_map(|image| image.failed.as_ref().zip(image.running.as_ref()))?;
+    let (new, old) = (Image::parse(failed), Image::parse(running));
+    let short = |digest: &str| digest.chars().take("sha256:".len() + 12).collect();
+    Some(match (new.tag.zip(old.tag), new.digest.zip(old.digest)) {
+        (Some((failed, running)), _) if new.name == old.name && failed != running => (failed.into(), running.into()),
+        (_, Some((failed, running))) if new.name == old.name && failed != running => (short(failed), short(running)),
+        _ => (failed.clone(), running.clone()),
+    })
+}
+
+fn versions_of(change: &Change) -> Option<(String, String)> {
+    match change {
+        Change::Template { .. } => versions(&change.images()),
+        Change::Release { running, failed, .. } => (running.chart_version != failed.chart_version)
+            .then(|| (failed.chart_version.clone(), running.chart_version.clone())),
+    }
+}
+
+pub(super) fn of(case: &Case) -> Value {
+    let Revert { base, edits, findings, .. } = case.revert;
+    let workloads: Vec<_> = case.incidents.iter().take(ROWS).map(|incident| workload(incident)).collect();
+    let first = case.incidents.first().map(|incident| &incident.cluster);
+    let restored = findings.restored.iter().take(ROWS).map(|one| {
+        json!({"object": one.object.to_string(), "field": one.field, "running": one.running, "failed": one.failed})
+    });
+    let shipped = findings.shipped.as_ref().map(|commit| {
+        let subject = commit.message.lines().next();
+        json!({"id": commit.id, "short": commit.id.short(), "author": commit.author, "subject": subject, "at": time(commit.time)})
+    });
+    let names = |names: Vec<String>| (!names.is_empty()).then(|| list(names));
+    json!({
+        "workload": workloads.first(),
+        "workloads": workloads,
+        "workload_count": case.incidents.len(),
+        "several_clusters": case.incidents.iter().any(|incident| Some(&incident.cluster) != first),
+        "repository": base.repo,
+        "base": base.branch,
+        "base_commit": base.commit.short(),
+        "edits": edits.iter().take(ROWS).collect::<Vec<_>>(),
+        "edit_count": edits.len(),
+        "shipped": shipped,
+        "earlier": case.earlier.map(|earlier| earlier.number),
+        "warnings": case.warnings,
+        "notes": findings.notes.iter().take(ROWS).collect::<Vec<_>>(),
+        "proof": {
+            "apps": names(findings.apps.iter().map(ToString::to_string).collect()),
+            "restored": restored.collect::<Vec<_>>(),
+            "restored_count": findings.restored.len(),
+            "also_changed": names(findings.also_changed.iter().map(ToString::to_string).collect()),
+            "unchanged": names(findings.unchanged.clone()),
+            "aggregates": names(findings.aggregates.clone()),
+        },
+    })
+}
+
+fn workload(incident: &Incident) -> Value {
+    let Rollback { workload, change, cause, at, .. } = &incident.rollback;
+    let (failed, running) = versions_of(change).unzip();
+    let metrics = cause.analysis.iter().flat_map(|analysis| &analysis.metrics);
+    let to_blame = metrics.filter(|metric| metric.phase != Phase::Successful && !metric.measurements.is_empty());
+    let retries = incident
+        .retries
+        .iter()
+        .map(|retry| json!({"at": time(retry.at), "evidence": retry.evidence.trim_end_matches('.')}));
+    json!({
+        "cluster": incident.cluster,
+        "kind": workload.kind,
+        "namespace": workload.namespace,
+        "name": workload.name,
+        "failed": failed,
+        "running": running,
+        "images": change.images(),
+        "at": time(*at),
+        "cause": cause.summary.trim_end_matches('.'),
+        "detail": cause.detail,
+        "analysis": cause.analysis.as_ref().map(|analysis| &analysis.name),
+        "metrics": to_blame.take(METRICS).map(metric).collect::<Vec<_>>(),
+        "retries": retries.take(ROWS).collect::<Vec<_>>(),
+        "remarks": incident.remarks,
+    })
+}
+
+fn metric(metric: &Metric) -> Value {
+    let latest = &metric.measurements[metric.measurements.len().saturating_sub(ROWS)..];
+    let rows = latest.iter().map(|one| {
+        let at = one.at.map(|at| at.strftime("%T").to_string());
+        json!({"at": at, "phase": one.phase, "value": one.value, "message": one.message})
+    });
+    json!({
+        "name": metric.name,
+        "provider": metric.provider,
+        "query": metric.query,
+        "success_condition": metric.success_condition,
+        "failure_condition": metric.failure_condition,
+        "threshold": metric.threshold.map(|threshold| threshold.to_string()),
+        "measurements": rows.collect::<Vec<_>>(),
+        "chart": chart::mermaid(latest, metric.threshold),
+    })
+}
+
+fn time(at: Timestamp) -> String {
+    at.strftime("%F %R UTC").to_string()
+}

@@ -1,0 +1,131 @@
+//! Keeps text from a cluster or a repository from acting on the terminal or the forge that shows it.
+
+use crate::model::text;
+
+/// Invisible, and ends whatever a forge was about to recognise.
+const BREAK: char = '\u{200b}';
+const LONGEST_SENTENCE: usize = 1500;
+
+/// One line that cannot move the cursor, change colours or reorder the text around it.
+pub fn line(text: &str) -> String {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{200e}' | '\u{200f}');
+    let shown = |c: char| match c {
+        '\t' => c,
+        '\n' | '\r' | '\u{2028}' | '\u{2029}' => ' ',
+        c if c.is_control() || reorders(c) => char::REPLACEMENT_CHARACTER,
+        c => c,
+    };
+    text.chars().map(shown).collect()
+}
+
+/// For titles and commit messages, which have no quoting. Square brackets would let it say `[skip ci]`.
+pub fn plain(text: &str) -> String {
+    let text = defuse(&shorten(text)).replace('[', "(").replace(']', ")");
+    break_after(&break_after(&text, "www", |rest| rest.starts_with('.')), ":", |rest| rest.starts_with("//"))
+}
+
+/// A Markdown code span.
+pub fn code(text: &str) -> String {
+    defuse(&text::code(text))
+}
+
+/// A code span for a table, where a bar would end the cell and escaping it differs between forges.
+pub fn cell(text: &str) -> String {
+    code(text).replace('|', "¦")
+}
+
+/// A sentence as Markdown. Its code spans stay, and any other word that could be markup becomes one.
+pub fn markdown(sentence: &str) -> String {
+    let sentence = line(&shorten(sentence));
+    let mut quoted = false;
+    let words = sentence.split(|c: char| {
+        quoted ^= c == '`';
+        c.is_whitespace() && !quoted
+    });
+    let shown = |word: &str| if is_harmless(word) { defuse(word) } else { code(&word.replace('`', "")) };
+    words.filter(|word| !word.is_empty()).map(shown).collect::<Vec<_>>().join(" ")
+}
+
+fn is_harmless(word: &str) -> bool {
+    let parts: Vec<_> = word.split('`').collect();
+    let ordinary = |part: &&str| {
+        part.chars().all(|c| c.is_alphanumeric() || ".,;:'\"()-/%+=?…→".contains(c))
+            && !["://", "www."].iter().any(|link| part.to_lowercase().contains(link))
+    };
+    let inner = parts.get(1..parts.len() - 1).unwrap_or_default();
+    parts.len() % 2 == 1 && inner.iter().all(|part| !part.is_empty()) && parts.iter().step_by(2).all(ordinary)
+}
+
+/// Breaks mentions, references and comments even inside a code span, since a squash merge can copy a description
+/// into a commit message, where backticks mean nothing.
+fn defuse(text: &str) -> String {
+    let numbered = |rest: &str| rest.starts_with(|c: char| c.is_ascii_digit());
+    let text = ["#", "!", "gh-", "/issues/", "/pull/", "/pulls/"]
+        .iter()
+        .fold(line(text), |text, reference| break_after(&text, reference, numbered));
+    let text = break_after(&text, "<!", |rest| rest.starts_with("--"));
+    let mut defused = String::with_capacity(text.len());
+    for c in text.chars() {
+        // A digest or an address has a letter or a digit before its `@`, and so mentions nobody.
+        let mentions = c == '@' && !defused.ends_with(|before: char| before.is_ascii_alphanumeric());
+        defused.push(c);
+        defused.extend(mentions.then_some(BREAK));
+    }
+    defused
+}
+
+/// `start` is matched in any case.
+fn break_after(text: &str, start: &str, applies: impl Fn(&str) -> bool) -> String {
+    let lower = text.to_ascii_lowercase();
+    let mut broken = String::with_capacity(text.len());
+    for (at, c) in text.char_indices() {
+        broken.extend((lower[..at].ends_with(start) && applies(&text[at..])).then_some(BREAK));
+        broken.push(c);
+    }
+    broken
+}
+
+fn shorten(text: &str) -> String {
+    match text.char_indices().nth(LONGEST_SENTENCE) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ordinary_sentences_and_versions_stay_as_they_are() {
+        let sentence = "error-rate (`a < b`) stayed above 0.05 in 4 of 4 measurements, on `cart@sha256:ab`.";
+        assert_eq!(markdown(sentence), sentence);
+        assert_eq!(plain("reg.example:8443/cart:1.5.0@sha256:ab"), "reg.example:8443/cart:1.5.0@sha256:ab");
+    }
+
+    #[test]
+    fn markup_outside_quotes_is_quoted() {
+        assert_eq!(markdown("see [x](y) <b>\n# now WWW.example.com"), "see `[x](y)` `<b>` `#` now `WWW.example.com`");
+        assert_eq!(markdown("a `b` `c <img> d"), "a `b` `c <img> d`");
+        assert_eq!(markdown("`a``b <i>` \\`c`"), "`ab <i>` `\\c`");
+    }
+
+    #[test]
+    fn mentions_and_references_are_broken_everywhere() {
+        for shown in [markdown, plain, code].map(|show| show("@team fixes #1, GH-2, !3, a/b/issues/4 <!-- x")) {
+            for live in ["@team", "#1", "GH-2", "!3", "issues/4", "<!--"] {
+                assert!(!shown.contains(live), "{live} in {shown}");
+            }
+        }
+    }
+
+    #[test]
+    fn plain_text_holds_no_link_and_no_instruction_to_ci() {
+        assert_eq!(plain("https://a wwww.b [skip ci]").replace(BREAK, "|"), "https:|//a wwww|.b (skip ci)");
+    }
+
+    #[test]
+    fn a_terminal_gets_no_control_characters() {
+        assert_eq!(line("a\u{1b}[2J\u{9b}\r\nb\u{202e}"), "a\u{fffd}[2J\u{fffd}  b\u{fffd}");
+    }
+}

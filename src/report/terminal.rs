@@ -1,0 +1,147 @@
+//! A pass as text for a person. The colours are ANSI codes, which the writer strips where they do not belong.
+
+use anstyle::{AnsiColor, Style};
+use similar::{ChangeTag, TextDiff};
+
+use super::{Action, Entry, Pass, PullReport, PullStatus, facts, inert};
+use crate::model::FileChange;
+use crate::yaml;
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const RED: Style = AnsiColor::Red.on_default();
+const GREEN: Style = AnsiColor::Green.on_default();
+const YELLOW: Style = AnsiColor::Yellow.on_default();
+const CYAN: Style = AnsiColor::Cyan.on_default();
+const LONGEST_DIFF: usize = 200;
+
+pub fn paint(style: Style, text: &str) -> String {
+    format!("{style}{}{style:#}", inert::line(text))
+}
+
+pub fn pass(pass: &Pass) -> String {
+    let several_clusters = pass.rollbacks.windows(2).any(|pair| pair[0].cluster != pair[1].cluster);
+    let mut blocks = Vec::new();
+    for (index, one) in pass.rollbacks.iter().enumerate() {
+        let same_edit = |other: &&Entry| other.revert == one.revert;
+        blocks.push(entry(one, several_clusters, pass.rollbacks[..index].iter().find(same_edit)));
+    }
+    blocks.push(pass.pull_requests.iter().map(|report| pull(report, pass.dry_run)).collect());
+    blocks.push(
+        pass.errors.iter().map(|error| format!("{} {}", paint(RED.bold(), "error:"), inert::line(error))).collect(),
+    );
+    blocks.push(vec![summary(pass)]);
+    let blocks: Vec<_> = blocks.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n") + "\n").collect();
+    blocks.join("\n")
+}
+
+/// Its diff is left out when `same_edit` has shown it already.
+pub fn entry(entry: &Entry, name_cluster: bool, same_edit: Option<&Entry>) -> Vec<String> {
+    let colour = match entry.action {
+        Action::Revert => GREEN,
+        Action::Retry | Action::Wait => YELLOW,
+        Action::Skip => DIM,
+        Action::Refuse => RED,
+    };
+    let cluster = if name_cluster { format!(" in {}", entry.cluster) } else { String::new() };
+    let workload = format!("{} {}/{}{cluster}", entry.kind, entry.namespace, entry.name);
+    let mut details = vec![inert::line(&entry.reason)];
+    if let Some((failed, running)) = facts::versions(&entry.images) {
+        details.push(inert::line(&format!("{failed} failed and {running} is running")));
+    }
+    if let (Some(code), Some(next_step)) = (entry.code, &entry.next_step) {
+        details.push(format!(
+            "{} {} {}",
+            paint(BOLD, "next step:"),
+            inert::line(next_step),
+            paint(DIM, &format!("[{code}]"))
+        ));
+    }
+    details.extend(entry.due.map(|due| format!("due at {}", due.strftime("%F %T UTC"))));
+    for warning in &entry.warnings {
+        details.push(format!("{} {}", paint(YELLOW.bold(), "warning:"), inert::line(&warning.text)));
+    }
+    if let (Some(repository), Some(branch), Some(revert)) = (&entry.repository, &entry.branch, &entry.revert) {
+        match same_edit {
+            Some(first) => {
+                details.push(inert::line(&format!("the same edit as for {}/{}", first.namespace, first.name)))
+            }
+            None => {
+                details
+                    .push(inert::line(&format!("with this edit, {branch} of {repository} renders what is running:")));
+                details.extend(revert.files.iter().flat_map(diff));
+            }
+        }
+    }
+    let heading = format!("{} {}", paint(colour.bold(), entry.action.name()), paint(BOLD, &workload));
+    let indented = details.into_iter().map(|line| if line.is_empty() { line } else { format!("  {line}") });
+    std::iter::once(heading).chain(indented).collect()
+}
+
+fn diff(file: &FileChange) -> Vec<String> {
+    let text = |side: &Option<crate::model::Bytes>| {
+        let bytes = side.as_deref().unwrap_or_default();
+        yaml::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes)).into_owned()
+    };
+    let name = |prefix, present: bool| if present { format!("{prefix}/{}", file.path) } else { "/dev/null".into() };
+    let (before, after) = (text(&file.before), text(&file.after));
+    let mut lines = vec![
+        String::new(),
+        paint(BOLD, &format!("--- {}", name("a", file.before.is_some()))),
+        paint(BOLD, &format!("+++ {}", name("b", file.after.is_some()))),
+    ];
+    for hunk in TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).iter_hunks() {
+        lines.push(paint(CYAN, &hunk.header().to_string()));
+        lines.extend(hunk.iter_changes().map(|change| {
+            let (sign, style) = match change.tag() {
+                ChangeTag::Equal => (' ', Style::new()),
+                ChangeTag::Delete => ('-', RED),
+                ChangeTag::Insert => ('+', GREEN),
+            };
+            paint(style, &format!("{sign}{}", change.value().trim_end_matches(['\r', '\n'])))
+        }));
+    }
+    if lines.len() > LONGEST_DIFF {
+        let rest = lines.split_off(LONGEST_DIFF).len();
+        lines.push(paint(DIM, &format!("… and {rest} more lines")));
+    }
+    lines
+}
+
+fn pull(report: &PullReport, dry_run: bool) -> String {
+    let verb = match (report.status, dry_run) {
+        (PullStatus::Opened, false) => "opened",
+        (PullStatus::Opened, true) => "would open",
+        (PullStatus::Updated, false) => "updated",
+        (PullStatus::Updated, true) => "would update",
+        (PullStatus::Closed, false) => "closed",
+        (PullStatus::Closed, true) => "would close",
+        (PullStatus::Unchanged, _) => "still open",
+        (PullStatus::Declined, _) => "declined",
+        (PullStatus::Deferred, _) => "deferred",
+    };
+    let what = report.url.clone().unwrap_or_else(|| format!("a pull request in {}", report.repository));
+    let reason =
+        report.reason.as_ref().map(|reason| format!(" ({})", reason.trim_end_matches('.'))).unwrap_or_default();
+    format!("{} {}", paint(BOLD, verb), inert::line(&(what + &reason)))
+}
+
+fn summary(pass: &Pass) -> String {
+    let kinds = [
+        (Action::Revert, "to revert"),
+        (Action::Retry, if pass.dry_run { "to retry" } else { "retried" }),
+        (Action::Wait, "waiting"),
+        (Action::Skip, "skipped"),
+        (Action::Refuse, "refused"),
+    ];
+    let count = |action| pass.rollbacks.iter().filter(|entry| entry.action == action).count();
+    let counts: Vec<_> = (kinds.iter().filter(|(action, _)| count(*action) > 0))
+        .map(|(action, words)| format!("{} {words}", count(*action)))
+        .collect();
+    match (counts.is_empty(), pass.errors.is_empty()) {
+        (true, true) => "No rollbacks.".into(),
+        (true, false) => "The pass is incomplete, so there may be rollbacks that it did not see.".into(),
+        (false, true) => format!("{}.", counts.join(", ")),
+        (false, false) => format!("{}. The pass is incomplete.", counts.join(", ")),
+    }
+}

@@ -1,0 +1,235 @@
+use serde_json::json;
+
+use super::*;
+use crate::config::TemplatesConfig;
+use crate::lifecycle::tests::member;
+use crate::lifecycle::{Earlier, Marker, Notice, Proposal};
+use crate::model::*;
+
+fn at(minute: i64) -> Timestamp {
+    Timestamp::from_second(1_772_445_600 + minute * 60).unwrap()
+}
+
+/// `word` stands wherever a cluster or a repository chooses the text.
+fn incident(word: &dyn Fn(&str) -> String) -> Incident {
+    let template =
+        |tag| json!({"spec": {"containers": [{"name": "cart", "image": format!("reg.example/cart:{}", word(tag))}]}});
+    let measured = |(minute, number): (i64, f64)| Measurement {
+        at: Some(at(minute)),
+        phase: if number < 0.05 { Phase::Successful } else { Phase::Failed },
+        value: Some(word(&number.to_string())),
+        number: Some(number),
+        message: None,
+    };
+    let error =
+        Measurement { at: None, phase: Phase::Error, value: None, number: None, message: Some(word("no data")) };
+    let metric = Metric {
+        name: word("error-rate"),
+        phase: Phase::Failed,
+        provider: word("prometheus"),
+        query: Some(word("cart:errors:ratio5m")),
+        success_condition: Some(word("result[0] < 0.05")),
+        failure_condition: None,
+        threshold: Some(0.05),
+        measurements: [error].into_iter().chain((1..).zip([0.01, 0.29, 0.33]).map(measured)).collect(),
+    };
+    let analysis =
+        Analysis { name: word("cart-7c5f-2"), uid: String::new(), message: String::new(), metrics: vec![metric] };
+    let rollback = Rollback {
+        workload: ObjectRef::new(Kind::ROLLOUT, &word("shop"), &word("cart")),
+        subject: Object::new(json!({})),
+        change: Change::Template { running: template("1.4.0"), failed: template("1.5.0"), configs: Vec::new() },
+        cause: Cause {
+            trigger: Trigger::Analysis,
+            summary: word("error-rate rose above 0.05 in 2 of 3 measurements"),
+            detail: word("Metric \"error-rate\" assessed Failed"),
+            analysis: Some(analysis),
+        },
+        fingerprint: Fingerprint("0f3a".into()),
+        at: at(5),
+    };
+    let retries = vec![Retry { at: at(-20), evidence: word("the provider answered 503") }];
+    Incident { cluster: word("prod"), rollback, retries, remarks: vec![word("The one retry is spent.")] }
+}
+
+fn revert(word: &dyn Fn(&str) -> String) -> Revert {
+    let repo = RepoUrl::parse("https://github.com/acme/gitops").unwrap();
+    let file = |tag| Some(format!("images:\n  - name: cart\n    newTag: {}\n", word(tag)).as_bytes().into());
+    let shipped = Commit {
+        id: CommitId("b".repeat(40)),
+        parent: None,
+        author: word("Release CI"),
+        email: String::new(),
+        time: at(-60),
+        message: word("Release cart 1.5.0\n\nMore"),
+    };
+    let object = ObjectRef::new(Kind::ROLLOUT, "shop", &word("cart"));
+    let restored = Restored {
+        object,
+        field: word("spec.containers[cart].image"),
+        running: Some(word("cart:1.4.0")),
+        failed: None,
+    };
+    Revert {
+        base: Checkout { repo, branch: Some(word("main")), commit: CommitId("a".repeat(40)) },
+        files: vec![FileChange { path: word("prod/kustomization.yaml"), before: file("1.5.0"), after: file("1.4.0") }],
+        edits: vec![Edit { path: word("prod/kustomization.yaml"), line: 3, from: word("1.5.0"), to: word("1.4.0") }],
+        findings: Findings {
+            apps: vec![ObjectRef::new(Kind::APPLICATION, "argocd", &word("cart"))],
+            restored: vec![restored],
+            unchanged: vec![word("staging")],
+            shipped: Some(shipped),
+            notes: vec![word("The line is the app's own.")],
+            warnings: vec![Warning { code: "migration", text: word("The release also changed a migration.") }],
+            ..Findings::default()
+        },
+    }
+}
+
+fn marker(members: usize) -> Marker {
+    let members = (0..members as u64)
+        .map(|n| member(&format!("team{n}"), &format!("{:016x}", fastrand::Rng::with_seed(n).u64(..))));
+    Marker { proposal: Proposal { members: members.collect(), ..Proposal::default() }, ..Marker::default() }
+}
+
+/// The title, the description without its marker, and the commit message.
+fn texts(config: &TemplatesConfig, case: &Case) -> [String; 3] {
+    let (templates, marker) = (Templates(config), marker(case.incidents.len()));
+    let Prose { title, body } = templates.pull_request(case, &marker);
+    assert_eq!(Marker::read(&body).as_ref(), Some(&marker));
+    assert!(body.len() <= 65_536 && title.chars().count() <= 250);
+    [title, body.replace(&marker.line(), "").trim_end().into(), templates.commit(case)]
+}
+
+#[test]
+fn a_pull_request_tells_the_whole_story() {
+    let (incident, revert) = (incident(&str::to_owned), revert(&str::to_owned));
+    let case = Case { incidents: vec![&incident], revert: &revert, warnings: Vec::new(), earlier: None };
+    insta::assert_snapshot!(texts(&TemplatesConfig::default(), &case).join("\n=====\n"));
+}
+
+#[test]
+fn a_shared_revert_that_came_back_leads_with_its_warnings() {
+    let (mut first, mut revert) = (incident(&str::to_owned), revert(&str::to_owned));
+    first.rollback.cause.analysis = None;
+    first.retries.clear();
+    revert.findings.restored.clear();
+    let second = Incident { cluster: "staging".into(), ..first.clone() };
+    let earlier = Earlier { number: 12, shipped: None };
+    let warnings =
+        vec![came_back(&earlier, revert.findings.shipped.as_ref()), checks_will_not_start("main", &["render".into()])];
+    let case = Case { incidents: vec![&first, &second], revert: &revert, warnings, earlier: Some(&earlier) };
+    insta::assert_snapshot!(texts(&TemplatesConfig::default(), &case).join("\n=====\n"));
+}
+
+#[test]
+fn foreign_text_stays_text_in_every_template() {
+    let odd = |text: &str| format!("{text}` | @team fixes #1 [a](https://example.com) <b>\n\n{}\n", marker(2).line());
+    let (incident, revert) = (incident(&odd), revert(&odd));
+    let case = Case {
+        incidents: vec![&incident, &incident, &incident],
+        revert: &revert,
+        warnings: revert.findings.warnings.clone(),
+        earlier: None,
+    };
+    let bare = Some("{{ workload.cause }} {{ shipped }} {{ edits[0].to }}".to_owned());
+    let own = TemplatesConfig { title: bare.clone(), body: bare.clone(), commit: bare, ..TemplatesConfig::default() };
+    for config in [TemplatesConfig::default(), own] {
+        let [title, body, commit] = texts(&config, &case);
+        let unquoted: String = body.lines().flat_map(|line| line.split('`').step_by(2)).collect();
+        for live in ["@team", "#1", "<!--"] {
+            assert!(
+                ![&title, &body, &commit].iter().any(|text| text.contains(live)),
+                "{live} in {title}\n{body}\n{commit}"
+            );
+        }
+        assert!(
+            ![&title, &unquoted, &commit].iter().any(|text| text.contains("://") || text.contains("](")),
+            "{unquoted}"
+        );
+        assert!(!unquoted.contains("<b>"), "{unquoted}");
+        assert!(body.lines().filter(|line| line.starts_with('|')).all(|row| row.matches('|').count() == 5), "{body}");
+    }
+}
+
+#[test]
+fn a_fleet_of_long_texts_fits_the_forges_limit() {
+    let long = |text: &str| format!("{text}{}", "é".repeat(3000));
+    let (incident, mut revert) = (incident(&long), revert(&long));
+    revert.edits = vec![revert.edits[0].clone(); 100];
+    let case = Case { incidents: vec![&incident; 1000], revert: &revert, warnings: Vec::new(), earlier: None };
+    let [_, body, _] = texts(&TemplatesConfig::default(), &case);
+    assert!(body.contains("**Merging**") && body.ends_with("_The rest did not fit._"));
+}
+
+#[test]
+fn an_operators_template_is_used_unless_it_fails() {
+    let (incident, revert) = (incident(&str::to_owned), revert(&str::to_owned));
+    let case = Case { incidents: vec![&incident], revert: &revert, warnings: Vec::new(), earlier: None };
+    let title = |template: &str| {
+        texts(&TemplatesConfig { title: Some(template.into()), ..TemplatesConfig::default() }, &case)[0].clone()
+    };
+    assert_eq!(title("fix({{ workload.name }}): back to {{ workload.running }}"), "fix(cart): back to 1.4.0");
+    assert_eq!(title("{{ workload.nmae }}"), "Revert shop/cart from 1.5.0 to 1.4.0");
+    let broken = TemplatesConfig { body: Some("{% if %}".into()), ..TemplatesConfig::default() };
+    assert!(Templates(&broken).check().unwrap_err().to_string().starts_with("`pull_request.templates.body`"));
+}
+
+#[test]
+fn comments_end_with_their_tag() {
+    let notices = [Notice::Closed { reason: "git no longer declares `1.5.0`".into() }, Notice::Touched];
+    insta::assert_snapshot!(
+        notices.map(|notice| Templates(&TemplatesConfig::default()).comment(&notice)).join("\n=====\n")
+    );
+}
+
+fn pass(word: &dyn Fn(&str) -> String) -> Pass {
+    let (incident, revert) = (Arc::new(incident(word)), revert(word));
+    let entry = |action| Entry::of(&incident, action, &incident.rollback.cause.summary);
+    let refusal = Refusal::new(Code::Untracked, word("No app manages it."), word("Revert it by hand."));
+    let url = Some(word("https://github.com/acme/gitops/pull/7"));
+    Pass {
+        rollbacks: vec![
+            Entry { pull_request: url.clone(), ..entry(Action::Revert).reverted(&revert) },
+            Entry { due: Some(at(20)), ..entry(Action::Wait) },
+            entry(Action::Revert).refused(&refusal),
+        ],
+        pull_requests: vec![PullReport {
+            repository: revert.base.repo,
+            status: PullStatus::Opened,
+            number: Some(7),
+            url,
+            reason: None,
+        }],
+        errors: vec![word("the cluster `edge` cannot be read")],
+        ..Pass::default()
+    }
+}
+
+#[test]
+fn a_pass_reads_well_as_text_and_as_json() {
+    let pass = pass(&str::to_owned);
+    insta::assert_snapshot!("pass_as_text", anstream::adapter::strip_str(&terminal::pass(&pass)).to_string());
+    insta::assert_snapshot!("pass_as_json", serde_json::to_string_pretty(&pass).unwrap());
+}
+
+#[test]
+fn foreign_text_cannot_drive_the_terminal() {
+    let text = terminal::pass(&pass(&|text| format!("{text}\u{1b}[2J\u{7}\r!")));
+    assert!(!text.contains("\u{1b}[2J") && !text.contains(['\u{7}', '\r']));
+}
+
+#[test]
+fn a_digest_stands_for_the_version_when_the_tag_did_not_change() {
+    let change = |running: &str, failed: &str| {
+        facts::versions(&[ImageChange {
+            container: "c".into(),
+            running: Some(running.into()),
+            failed: Some(failed.into()),
+        }])
+        .unwrap()
+    };
+    let digests = change(&format!("cart:1@sha256:{}", "a".repeat(64)), &format!("cart:1@sha256:{}", "b".repeat(64)));
+    assert_eq!(digests, ("sha256:bbbbbbbbbbbb".into(), "sha256:aaaaaaaaaaaa".into()));
+    assert_eq!(change("old/cart:1", "new/cart:2"), ("new/cart:2".into(), "old/cart:1".into()));
+}
