@@ -1,1 +1,8 @@
-//! Compares Kubernetes objects.
+//! Compares Kubernetes objects field by field.
+
+mod defaults;
+mod fields;
+mod quantity;
+
+pub use defaults::{canonical, is_known_field};
+pub use fields::{Fields, Path, Segment};

@@ -1,13 +1,26 @@
 //! Reads YAML as Kubernetes does, and edits it byte for byte.
 
+mod edit;
 mod emit;
 mod encoding;
+mod hunks;
 mod load;
 mod scalar;
+mod splice;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod undo;
 
+pub use edit::{Step, get, keys, remove, replace_string, set};
 pub use emit::to_string;
-pub use encoding::decode;
+pub use encoding::{decode, encode_like};
+pub use hunks::{Undo, differences, undo_lines};
 pub use load::documents;
+pub use scalar::{looks_typed, resolve};
+pub use splice::{Splice, apply, line_start, newline, next_line};
+pub use tree::{Body, Entry, Node, Style, parse};
+pub use undo::undo_keys;
 
 /// Deeper than any manifest or CRD, and far from overflowing a stack.
 const MOST_DEPTH: usize = 128;
