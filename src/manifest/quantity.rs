@@ -26,9 +26,11 @@ pub fn canonical(text: &str) -> Option<String> {
     if !amount.is_multiple_of(1000) {
         return Some(format!("{amount}m"));
     }
-    let units = [("Ti", 1 << 40), ("Gi", 1 << 30), ("Mi", 1 << 20), ("G", 1_000_000_000), ("M", 1_000_000), ("Ki", 1 << 10)];
+    let units =
+        [("Ti", 1 << 40), ("Gi", 1 << 30), ("Mi", 1 << 20), ("G", 1_000_000_000), ("M", 1_000_000), ("Ki", 1 << 10)];
     let whole = amount / 1000;
-    let (suffix, unit) = units.into_iter().find(|(_, unit)| whole > 0 && whole.is_multiple_of(*unit)).unwrap_or(("", 1));
+    let (suffix, unit) =
+        units.into_iter().find(|(_, unit)| whole > 0 && whole.is_multiple_of(*unit)).unwrap_or(("", 1));
     Some(format!("{}{suffix}", whole / unit))
 }
 

@@ -44,7 +44,8 @@ pub fn undo_lines(head: &str, bad: &str, good: &str) -> Vec<Undo> {
             && !good[theirs.clone()].iter().any(|line| removed_later.contains(line))
     };
     let undo = |(ours, theirs): Pair| {
-        let text: String = good[theirs].iter().flat_map(|l| [l.trim_end_matches(['\r', '\n']), newline(head)]).collect();
+        let text: String =
+            good[theirs].iter().flat_map(|l| [l.trim_end_matches(['\r', '\n']), newline(head)]).collect();
         Undo::from(Splice::new(starts[ours.start]..starts[ours.end], text))
     };
 

@@ -197,7 +197,8 @@ impl Builder<'_> {
             }
             _ => {
                 let from = self.offset(mark);
-                let mut shown = self.text[from..].char_indices().filter(|(_, c)| !is_blank(*c)).take(visible).peekable();
+                let mut shown =
+                    self.text[from..].char_indices().filter(|(_, c)| !is_blank(*c)).take(visible).peekable();
                 let start = shown.peek().map_or(0, |(at, _)| *at);
                 from + start..from + shown.last().map_or(0, |(at, c)| at + c.len_utf8())
             }

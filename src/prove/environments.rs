@@ -1,0 +1,296 @@
+//! The other environments that an edit may reach: the cluster's apps, and those that only the repository shows.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use serde_json::json;
+
+use super::readers::{Pointing, Reach, Survey, roots, strings};
+use super::scene::{Render, Scene};
+use super::siblings;
+use crate::model::text::{code, list};
+use crate::model::{Checkout, Json, Kind, Object, ObjectRef, Place, Refusal, parent};
+use crate::trace::{self, Layout};
+use crate::yaml;
+
+const MOST_NESTING: usize = 4;
+
+/// Something that did not fail, and that the edit would change or cannot be shown to leave alone.
+#[derive(Debug, Clone)]
+pub struct Bystander {
+    pub name: String,
+    /// Such as "would change in …".
+    pub effect: String,
+    /// The edited files that it reads.
+    pub files: BTreeSet<Place>,
+}
+
+#[derive(Debug, Default)]
+pub struct Others {
+    pub unchanged: Vec<String>,
+    pub aggregates: Vec<String>,
+    pub bystanders: Vec<Bystander>,
+    /// Apps above the edited files that cannot be planned, so that nobody can say what they read.
+    pub unknown: Vec<String>,
+}
+
+struct Candidate {
+    name: String,
+    app: Object,
+    is_live: bool,
+    /// Its spec names a reached path itself, so it counts as a reader even if it cannot be planned.
+    is_certain: bool,
+}
+
+pub struct Check<'a> {
+    pub head: &'a Scene<'a>,
+    pub edited: &'a Scene<'a>,
+    pub base: &'a Checkout,
+    pub survey: &'a Survey,
+    /// The failed apps and all that they rest on, at HEAD.
+    pub failed: &'a [Rc<Render>],
+    /// ConfigMaps and sources that the edit changes, which other apps may read too.
+    pub changed_lookups: &'a [ObjectRef],
+    /// Stop at the first bystander.
+    pub hurry: bool,
+}
+
+impl Check<'_> {
+    pub fn run(&self) -> Result<Others, Refusal> {
+        let edited: BTreeSet<_> = self.edited.overlay.keys().map(|file| file.path.clone()).collect();
+        let watched = &edited | &self.declarations();
+        let reach = Reach::of(self.head.world.git, self.base, self.survey, &watched)?;
+        let mut others = Others::default();
+
+        let mut candidates = self.known_apps(&reach)?;
+        let mut named: BTreeSet<_> = candidates.iter().flat_map(|candidate| roots(&candidate.app)).collect();
+        named.extend(self.failed.iter().flat_map(|render| roots(&render.app)));
+        candidates.extend(self.overlays(&reach, &named, &mut others)?);
+        for render in self.failed {
+            let siblings = siblings::of(self.head.world.git, self.base, render, &edited)?;
+            let unused = siblings.into_iter().filter(|(file, _)| !named.contains(file) && !self.is_failed_input(file));
+            candidates.extend(unused.map(|(name, app)| Candidate { name, app, is_live: false, is_certain: true }));
+        }
+
+        for candidate in &candidates {
+            self.compare(candidate, &reach, &watched, 0, &mut others);
+            if self.hurry && !others.bystanders.is_empty() {
+                break;
+            }
+        }
+        Ok(others)
+    }
+
+    /// The files that declare a failed app which reads an edited file. Another cluster may build on them too.
+    fn declarations(&self) -> BTreeSet<String> {
+        let readers = self.failed.iter().filter(|render| render.parent.is_some() && !self.files_of(render).is_empty());
+        let readers: Vec<_> = readers.map(|render| (render.app.kind(), render.app.name())).collect();
+        let declared = self.survey.declared.iter().filter(|d| readers.contains(&(d.object.kind(), d.object.name())));
+        declared.map(|declared| declared.path.clone()).filter(|path| self.is_failed_input(path)).collect()
+    }
+
+    fn known_apps(&self, reach: &Reach) -> Result<Vec<Candidate>, Refusal> {
+        let cluster = self.head.world.cluster;
+        let candidate = |app: &Object, name: &dyn Fn() -> String, is_live| {
+            let looks_up =
+                |changed: &ObjectRef| strings(app.at("/spec"), &|key| key == "name").contains(&&*changed.name);
+            let pointing = reach.pointing(app, &self.base.repo, cluster);
+            (pointing.is_some() || self.changed_lookups.iter().any(looks_up)).then(|| Candidate {
+                name: name(),
+                app: app.clone(),
+                is_live,
+                is_certain: pointing != Some(Pointing::FromAbove) && !app.is(Kind::APPLICATION_SET),
+            })
+        };
+        let live = cluster.iter().filter(|object| trace::is_app(object));
+        let live = live.filter_map(|app| candidate(app, &|| app.reference().to_string(), true));
+        let mut candidates: Vec<_> = live.filter(|other| !self.is_failed(&other.app)).collect();
+
+        for parent in self.failed.iter().filter_map(|render| render.parent.as_ref()) {
+            let children = parent.objects(&self.head.world)?.iter().filter(|object| trace::is_app(object));
+            let unsynced = children.filter(|app| cluster.get(&app.reference()).is_none() && !self.is_failed(app));
+            candidates.extend(unsynced.filter_map(|app| candidate(app, &|| app.reference().to_string(), false)));
+        }
+        for declared in self.survey.declared.iter().filter(|declared| trace::is_app(&declared.object)) {
+            let app = self.with_namespace(&declared.object);
+            let name = || format!("{} {} in {}", app.kind(), app.name(), declared.path);
+            let Some(other) = candidate(&app, &name, false) else { continue };
+            let is_twin =
+                |live: &Candidate| live.app.reference() == app.reference() && live.app.at("/spec") == app.at("/spec");
+            if !self.is_failed_input(&declared.path) && !self.stands_for_failed(&app) && !candidates.iter().any(is_twin)
+            {
+                candidates.push(other);
+            }
+        }
+        Ok(candidates)
+    }
+
+    /// Kustomizations that include an edited file and that no known app names.
+    fn overlays(
+        &self,
+        reach: &Reach,
+        named: &BTreeSet<String>,
+        others: &mut Others,
+    ) -> Result<Vec<Candidate>, Refusal> {
+        let own = self.failed.iter().flat_map(|render| render.plan.layouts()).filter_map(|layout| match layout {
+            Layout::Kustomize { file } => Some(parent(&file.path).to_owned()),
+            _ => None,
+        });
+        let own: Vec<_> = own.collect();
+        let aggregates = reach.above(own.iter().map(String::as_str).collect());
+        let mut candidates = Vec::new();
+        for file in reach.kustomizations.iter().filter(|file| !self.is_failed_input(file)) {
+            let content = self.head.world.git.read(self.base, file)?.unwrap_or_default();
+            let is_component = yaml::documents(&content).is_ok_and(|all| all.iter().any(|d| d["kind"] == "Component"));
+            let directory = parent(file);
+            if named.contains(directory) || is_component || content.is_empty() {
+                continue;
+            }
+            if aggregates.contains(directory) {
+                others.aggregates.push(file.clone());
+            } else {
+                let app = self.app_at(directory);
+                candidates.push(Candidate { name: file.clone(), app, is_live: false, is_certain: true });
+            }
+        }
+        Ok(candidates)
+    }
+
+    /// An app that builds `directory` as the failed one's controller would.
+    fn app_at(&self, directory: &str) -> Object {
+        let flux = self.failed.iter().find(|r| r.app.is(Kind::KUSTOMIZATION) && r.inputs.checkouts.contains(self.base));
+        Object::new(match flux.map(|render| &render.app) {
+            Some(app) => json!({
+                "apiVersion": app.at("/apiVersion"), "kind": app.kind(),
+                "metadata": {"name": "overlay", "namespace": app.namespace()},
+                "spec": {"path": directory, "sourceRef": app.at("/spec/sourceRef"), "postBuild": app.at("/spec/postBuild")},
+            }),
+            None => json!({
+                "apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": "overlay"},
+                "spec": {
+                    "destination": {"namespace": "default"},
+                    "source": {"repoURL": self.base.repo.url(), "targetRevision": self.base.branch, "path": format!("./{directory}")},
+                },
+            }),
+        })
+    }
+
+    fn compare(
+        &self,
+        candidate: &Candidate,
+        reach: &Reach,
+        watched: &BTreeSet<String>,
+        depth: usize,
+        others: &mut Others,
+    ) {
+        let Candidate { name, app, is_live, is_certain } = candidate;
+        let world = &self.head.world;
+        let plan = |scene: &Scene| if *is_live { scene.render(app) } else { scene.render_as_given(app, None) };
+        let mut blocked = |effect: String, mut files: BTreeSet<Place>| {
+            if files.is_empty() {
+                files.extend(self.edited.overlay.keys().cloned());
+            }
+            others.bystanders.push(Bystander { name: name.clone(), effect, files });
+        };
+        let unrenderable = |refusal: Refusal| format!("may read it and cannot be rendered: {}", refusal.reason);
+        let before = match plan(self.head) {
+            Ok(before) => before,
+            Err(refusal) if *is_certain => return blocked(unrenderable(refusal), self.reached_by(app)),
+            Err(_) if *is_live && !app.is(Kind::APPLICATION_SET) => return others.unknown.push(name.clone()),
+            Err(_) => return,
+        };
+        let files = self.files_of(&before);
+        let looks_up = before.lookups.iter().any(|lookup| self.changed_lookups.contains(&lookup.reference()));
+        let declares = !is_live && watched.iter().any(|path| before.inputs.depends_on(&self.base.place(path)));
+        if !files.is_empty() || looks_up {
+            match plan(self.edited).and_then(|after| before.changes(world, &after)) {
+                Ok(mut changes) => {
+                    changes.retain(|changed| !self.is_failed_child(&before, changed));
+                    if !changes.is_empty() {
+                        return blocked(format!("would change in {}", list(&changes)), files);
+                    }
+                    others.unchanged.push(name.clone());
+                }
+                Err(refusal) => return blocked(unrenderable(refusal), files),
+            }
+        } else if !declares && (*is_live || !app.is(Kind::APPLICATION_SET)) {
+            return;
+        }
+        // The children of a live app are in the cluster themselves.
+        let children = if *is_live || depth >= MOST_NESTING { &[] } else { before.objects(world).unwrap_or_default() };
+        for child in children.iter().filter(|child| trace::is_app(child) && !self.stands_for_failed(child)) {
+            if let Some(pointing) = reach.pointing(child, &self.base.repo, world.cluster) {
+                let name = format!("{} {} of {name}", child.kind(), child.name());
+                let is_certain = pointing == Pointing::Directly;
+                let child = Candidate { name, app: self.with_namespace(child), is_live: false, is_certain };
+                self.compare(&child, reach, watched, depth + 1, others);
+            }
+        }
+    }
+
+    /// The edited files that lead to an app which cannot be planned.
+    fn reached_by(&self, app: &Object) -> BTreeSet<Place> {
+        let world = &self.head.world;
+        let reaches = |file: &&Place| {
+            let reach = Reach::of(world.git, self.base, self.survey, &[file.path.clone()].into());
+            reach.map_or(true, |reach| reach.pointing(app, &self.base.repo, world.cluster).is_some())
+        };
+        self.edited.overlay.keys().filter(reaches).cloned().collect()
+    }
+
+    fn files_of(&self, render: &Render) -> BTreeSet<Place> {
+        self.edited.overlay.keys().filter(|file| render.inputs.depends_on(file)).cloned().collect()
+    }
+
+    fn is_failed(&self, app: &Object) -> bool {
+        self.failed.iter().any(|render| render.app.reference() == app.reference())
+    }
+
+    fn is_failed_child(&self, parent: &Render, changed: &ObjectRef) -> bool {
+        let child = parent.find(&self.head.world, changed).ok().flatten();
+        child.is_some_and(|child| trace::is_app(child) && self.stands_for_failed(child))
+    }
+
+    fn is_failed_input(&self, path: &str) -> bool {
+        let file = self.base.place(path);
+        self.failed.iter().any(|render| render.inputs.files.contains(&file))
+    }
+
+    /// Whether git's `app` is the manifest of a failed app that somebody applied by hand.
+    fn stands_for_failed(&self, app: &Object) -> bool {
+        let cluster = |app: &Object| {
+            let named = app.text("/spec/destination/name").or(app.text("/spec/destination/server"));
+            named.filter(|name| !matches!(*name, "in-cluster" | "https://kubernetes.default.svc")).map(str::to_owned)
+        };
+        let declared = || self.survey.declared.iter().map(|declared| &declared.object);
+        let mut by_hand = self.failed.iter().filter(|render| render.parent.is_none()).map(|render| &render.app);
+        by_hand.any(|own| {
+            let is_alike = |other: &Object| other.kind() == own.kind() && roots(other) == roots(own);
+            let is_namesake = |other: &Object| other.kind() == own.kind() && other.name() == own.name();
+            if is_namesake(app) {
+                // Clusters often use one name for apps at different paths.
+                return is_alike(app) || !declared().any(|other| is_namesake(other) && is_alike(other));
+            }
+            let same_place = app.at("/spec/destination/namespace") == own.at("/spec/destination/namespace");
+            let only_manifest = !declared().any(is_namesake) && declared().filter(|other| is_alike(other)).count() <= 1;
+            let is_live = self.head.world.cluster.get(&app.reference()).is_some();
+            is_alike(app) && cluster(app) == cluster(own) && !is_live && (same_place || only_manifest)
+        })
+    }
+
+    /// A manifest often leaves its namespace to a kustomization.
+    fn with_namespace(&self, app: &Object) -> Object {
+        let mut app = app.clone();
+        let like = self.failed.iter().find(|render| render.app.kind() == app.kind());
+        if let Some(like) = like.filter(|_| app.namespace().is_empty()) {
+            json_patch::merge(app.value_mut(), &json!({"metadata": {"namespace": like.app.namespace()}}));
+        }
+        app
+    }
+}
+
+impl Bystander {
+    pub fn sentence(&self) -> String {
+        format!("{} did not fail, and {}", code(&self.name), self.effect)
+    }
+}

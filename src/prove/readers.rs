@@ -1,0 +1,244 @@
+//! Which parts of a repository may read a file. It errs towards yes: planning the app then says for sure.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use serde_json::Value;
+
+use crate::model::{Checkout, EntryKind, Git, Json, Kind, Object, Objects, Refusal, RepoUrl};
+use crate::model::{file_name, join, parent, relative};
+use crate::{trace, yaml};
+
+pub const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+
+/// What one reading of a whole commit found.
+#[derive(Debug, Default)]
+pub struct Survey {
+    /// The apps and image automation objects that plain files declare.
+    pub declared: Vec<Declared>,
+    /// Each symlink with the path that it points at.
+    links: Vec<(String, String)>,
+}
+
+#[derive(Debug)]
+pub struct Declared {
+    pub path: String,
+    pub object: Object,
+}
+
+/// Reads each commit once, however many rollbacks it holds.
+#[derive(Default)]
+pub struct Surveys(Mutex<HashMap<Checkout, Arc<Surveyed>>>);
+
+type Surveyed = OnceLock<Result<Arc<Survey>, Refusal>>;
+
+impl Surveys {
+    pub fn of(&self, git: &dyn Git, at: &Checkout) -> Result<Arc<Survey>, Refusal> {
+        let cell = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(at.clone()).or_default().clone();
+        cell.get_or_init(|| survey(git, at).map(Arc::new)).clone()
+    }
+}
+
+pub fn is_yaml(name: &str) -> bool {
+    name.ends_with(".yaml") || name.ends_with(".yml")
+}
+
+pub fn holds(content: &[u8], test: impl Fn(&str) -> bool) -> bool {
+    yaml::decode(content).is_ok_and(|text| test(&text))
+}
+
+fn survey(git: &dyn Git, at: &Checkout) -> Result<Survey, Refusal> {
+    let declares = |text: &str| {
+        let kinds = text.split("kind").skip(1).map(|rest| rest.trim_start_matches([':', ' ', '"', '\'']));
+        let kinds = kinds.filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric()).next());
+        kinds.into_iter().any(|kind| match kind {
+            "Application" | "ApplicationSet" | "HelmRelease" | "ImageUpdater" | "ImagePolicy" | "ImageRepository" => {
+                true
+            }
+            _ => kind == "Kustomization" && text.contains("kustomize.toolkit.fluxcd.io"),
+        }) && !text.contains("openAPIV3Schema")
+    };
+    let mut survey = Survey::default();
+    for path in git.search(at, &is_yaml, &|content| holds(content, declares))? {
+        let Ok(Some(content)) = git.read(at, &path) else { continue };
+        if git.entry(at, &path)? == Some(EntryKind::Symlink) {
+            let target = join(parent(&path), &String::from_utf8_lossy(&content));
+            survey.links.extend(target.ok().map(|target| (path, target)));
+            continue;
+        }
+        let objects = yaml::documents(&content).unwrap_or_default().into_iter().map(Object::new);
+        let wanted = objects.filter(|object| trace::is_app(object) || object.kind().starts_with("Image"));
+        survey.declared.extend(wanted.map(|object| Declared { path: path.clone(), object }));
+    }
+    Ok(survey)
+}
+
+/// Some files, and the charts, kustomizations and symlinks that lead to them.
+#[derive(Debug, Default)]
+pub struct Reach {
+    /// Files, and the directories of charts and kustomizations.
+    paths: BTreeSet<String>,
+    /// The kustomization files among them.
+    pub kustomizations: BTreeSet<String>,
+    /// The directory of a kustomization or chart, and a path that it names.
+    references: BTreeSet<(String, String)>,
+}
+
+impl Reach {
+    pub fn of(git: &dyn Git, at: &Checkout, survey: &Survey, files: &BTreeSet<String>) -> Result<Self, Refusal> {
+        let mut reach = Self::default();
+        let mut fresh = files.clone();
+        while !fresh.is_empty() {
+            for path in fresh.clone() {
+                fresh.extend(reach.enclosing(git, at, &path)?);
+            }
+            reach.paths.extend(fresh.iter().cloned());
+            let linked = survey.links.iter().flat_map(|(link, target)| {
+                let below =
+                    fresh.iter().filter_map(move |path| relative(path, target).map(|rest| format!("{link}/{rest}")));
+                below.chain(fresh.contains(target).then(|| link.clone()))
+            });
+            // A link to its own ancestor would lead on for ever.
+            let linked: Vec<_> = linked.filter(|path| path.matches('/').count() < 32).take(1000).collect();
+            fresh =
+                &reach.includers(git, at, &fresh)?.into_iter().chain(linked).collect::<BTreeSet<_>>() - &reach.paths;
+        }
+        Ok(reach)
+    }
+
+    /// The charts that hold `path`, or its directory if it is a kustomization.
+    fn enclosing(&mut self, git: &dyn Git, at: &Checkout, path: &str) -> Result<Vec<String>, Refusal> {
+        if KUSTOMIZATIONS.contains(&file_name(path)) {
+            self.kustomizations.insert(path.into());
+            return Ok(vec![parent(path).into()]);
+        }
+        let mut charts = Vec::new();
+        for directory in path.match_indices('/').map(|(end, _)| &path[..end]).chain([""]) {
+            if git.entry(at, &join(directory, "Chart.yaml")?)?.is_some() {
+                charts.push(directory.into());
+            }
+        }
+        Ok(charts)
+    }
+
+    /// The kustomizations and `Chart.yaml` files that name one of `paths`.
+    fn includers(&mut self, git: &dyn Git, at: &Checkout, paths: &BTreeSet<String>) -> Result<Vec<String>, Refusal> {
+        let names: BTreeSet<_> = paths.iter().map(|path| file_name(path)).collect();
+        let mentions = |text: &str| {
+            let words = text.split(|c: char| c.is_whitespace() || "[]{},'\"=".contains(c));
+            let mut last_parts = words.map(|word| file_name(word.trim_end_matches(['/', '.']).trim_end_matches('/')));
+            text.contains("helmCharts")
+                || last_parts.any(|part| !part.is_empty() && names.contains(part))
+                || climbs(text)
+        };
+        let named = |name: &str| KUSTOMIZATIONS.contains(&file_name(name)) || file_name(name) == "Chart.yaml";
+        let mut found = Vec::new();
+        for file in git.search(at, &named, &|content| holds(content, mentions))? {
+            let Ok(Some(content)) = git.read(at, &file) else { continue };
+            let documents = Value::from(yaml::documents(&content).unwrap_or_default());
+            let local_charts = documents[0].items("/helmCharts").iter().filter_map(|chart| {
+                Some(format!(
+                    "{}/{}",
+                    documents[0].text("/helmGlobals/chartHome").unwrap_or("charts"),
+                    chart.text("/name")?
+                ))
+            });
+            let references = strings(&documents, &|_| true).into_iter().filter(|text| !text.is_empty());
+            let references = references.map(|text| text.rsplit('=').next().unwrap_or(text).replace("file://", ""));
+            for path in references.chain(local_charts).filter_map(|reference| join(parent(&file), &reference).ok()) {
+                if paths.contains(&path) {
+                    self.references.insert((parent(&file).into(), path));
+                    found.push(file.clone());
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// `directories` and those whose kustomizations include them, however indirectly.
+    pub fn above<'a>(&'a self, mut directories: BTreeSet<&'a str>) -> BTreeSet<&'a str> {
+        let next = |known: &BTreeSet<&str>| {
+            self.references.iter().find(|(from, to)| known.contains(to.as_str()) && !known.contains(from.as_str()))
+        };
+        while let Some((from, _)) = next(&directories) {
+            directories.insert(from);
+        }
+        directories
+    }
+
+    /// How `app`'s spec points at these paths in `repo`.
+    pub fn pointing(&self, app: &Object, repo: &RepoUrl, cluster: &Objects) -> Option<Pointing> {
+        let pointing = |root: &String| {
+            let below = |path: &String| relative(path, root).is_some();
+            let beside = |path: &String| parent(path) == root;
+            match () {
+                _ if self.paths.contains(root) || self.paths.iter().any(beside) => Some(Pointing::Directly),
+                _ => self.paths.iter().any(below).then_some(Pointing::FromAbove),
+            }
+        };
+        roots(app).iter().filter_map(pointing).max().filter(|_| may_use(app, repo, cluster))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pointing {
+    FromAbove,
+    Directly,
+}
+
+/// Whether the text names a directory by dots alone, such as `../..`.
+fn climbs(text: &str) -> bool {
+    let mut words = text.split(|c: char| c.is_whitespace() || "[],'\"".contains(c));
+    words.any(|word| word.trim_end_matches('/').ends_with(".."))
+}
+
+/// The files and directories that an app's spec names, each cut before its first wildcard or variable.
+pub fn roots(app: &Object) -> BTreeSet<String> {
+    let spec = &app.value()["spec"];
+    let mut bases = strings(spec, &|key| matches!(key, "path" | "chart"));
+    if app.is(Kind::KUSTOMIZATION) && spec["path"].is_null() {
+        bases.push("");
+    }
+    let fixed = |path: &str| match path.find(['*', '?', '[', '{', '$']) {
+        Some(wild) => parent(&path[..wild]).to_owned(),
+        None => path.to_owned(),
+    };
+    let mut roots: BTreeSet<_> = bases.iter().filter_map(|base| join("", &fixed(base)).ok()).collect();
+    for file in strings(spec, &|key| matches!(key, "valueFiles" | "valuesFiles" | "components" | "libs")) {
+        // `$values/x` starts at the root, and so do Flux's `valuesFiles`.
+        let rooted = file.strip_prefix('$').and_then(|rest| rest.split_once('/')).map(|(_, rest)| rest);
+        let rooted = rooted.or(app.is(Kind::HELM_RELEASE).then_some(file));
+        match rooted {
+            Some(file) => roots.extend(join("", &fixed(file)).ok()),
+            None => roots.extend(bases.iter().filter_map(|base| join(&fixed(base), &fixed(file)).ok())),
+        }
+    }
+    roots
+}
+
+fn may_use(app: &Object, repo: &RepoUrl, cluster: &Objects) -> bool {
+    let is_ours = |url: &str| RepoUrl::parse(url).map_or(url.contains(['{', '$']), |url| url == *repo);
+    let spec = &app.value()["spec"];
+    let Some(source) = [&spec["sourceRef"], spec.at("/chart/spec/sourceRef")].into_iter().find(|s| s.is_object())
+    else {
+        return strings(spec, &|key| key == "repoURL").into_iter().any(is_ours);
+    };
+    let namespace = source.text("/namespace").unwrap_or(app.namespace());
+    let known = source.text("/name").and_then(|name| cluster.find(Kind::GIT_REPOSITORY, namespace, name));
+    source["kind"] == "GitRepository" && known.is_none_or(|known| known.text("/spec/url").is_some_and(is_ours))
+}
+
+/// The strings under `value` whose nearest key passes.
+pub fn strings<'a>(value: &'a Value, key: &dyn Fn(&str) -> bool) -> Vec<&'a str> {
+    fn collect<'a>(value: &'a Value, wanted: bool, key: &dyn Fn(&str) -> bool, found: &mut Vec<&'a str>) {
+        match value {
+            Value::String(text) if wanted => found.push(text),
+            Value::Array(items) => items.iter().for_each(|item| collect(item, wanted, key, found)),
+            Value::Object(map) => map.iter().for_each(|(name, value)| collect(value, key(name), key, found)),
+            _ => {}
+        }
+    }
+    let mut found = Vec::new();
+    collect(value, false, key, &mut found);
+    found
+}

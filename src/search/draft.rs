@@ -1,0 +1,121 @@
+//! The smallest edit for one rollback, before anybody asks what else it reaches.
+
+use std::collections::BTreeSet;
+
+use super::change::{Change, File, Operation};
+use super::history::History;
+use super::solve::Solver;
+use super::{diagnose, goal, values};
+use crate::model::text::{code, list};
+use crate::model::{Checkout, Code, Json, Kind, Refusal, Rollback};
+use crate::prove::{Part, Scene, Target};
+use crate::yaml;
+
+#[derive(Debug, Clone)]
+pub struct Draft {
+    pub target: Target,
+    pub history: Option<History>,
+    pub base: Checkout,
+    pub changes: Vec<Change>,
+    /// The versions of git that were rendered to find it.
+    pub renders: usize,
+}
+
+pub enum Found {
+    Draft(Box<Draft>),
+    /// Why none is needed.
+    Skip(String),
+}
+
+pub fn find(head: &Scene, rollback: &Rollback) -> Result<Found, Refusal> {
+    let goal = goal::of(head, rollback)?;
+    let mut target = match Target::calibrate(goal.clone(), head) {
+        Ok(target) if target.is_held(head) => target,
+        Err(refusal) if refusal.code != Code::NotInGit => return Err(refusal),
+        _ => return diagnose::not_held(head, &goal).map(Found::Skip),
+    };
+    if let Some(refusal) = diagnose::overridden(head, &target)? {
+        return Err(refusal);
+    }
+    target.mirrors = mirrors(head, &target)?;
+
+    let history = History::find(head, &goal, |scene| target.sides(scene))?;
+    if let Some((good, _)) = history.as_ref().and_then(|history| history.good.as_ref()) {
+        target.learn(head, &head.at(good.clone()))?;
+    }
+    let changes = solve(head, &target, history.as_ref())?;
+    let branches: BTreeSet<_> = changes.iter().map(|change| &change.file.at).collect();
+    let [base] = branches.iter().copied().collect::<Vec<_>>()[..] else {
+        let files = changes.iter().map(|change| format!("{} of {}", change.file.place.path, change.file.at.repo));
+        return Err(Refusal::new(
+            Code::NoEditFound,
+            format!("the revert spans more than one branch, so no one pull request can hold it: {}", list(files)),
+            "Revert those files by hand.",
+        ));
+    };
+    let base = base.clone();
+    Ok(Found::Draft(Box::new(Draft { target, history, base, changes, renders: head.versions() })))
+}
+
+/// The history comes first, because it knows what the files said before: whether a line was changed or added, and
+/// how it was quoted.
+fn solve(head: &Scene, target: &Target, history: Option<&History>) -> Result<Vec<Change>, Refusal> {
+    let (goal, solver) = (&target.goal, Solver::new(head, target, None));
+    let past = |by_keys| history.map_or(Ok(Vec::new()), |history| history.changes(head, goal, by_keys));
+    let files = |changes: &Vec<Change>| changes.iter().map(|change| &change.file.place).collect::<BTreeSet<_>>().len();
+
+    let by_keys = past(true)?;
+    let mut found = match (solver.solve(&by_keys), history) {
+        (Some(changes), Some(history)) => Some(history.with_comments(head, goal, changes)?),
+        _ => None,
+    };
+    if found.as_ref().is_none_or(|changes| files(changes) > 1) {
+        let by_values = [values::changes(head, target)?, pin(head, target)?].concat();
+        let fewer =
+            solver.solve(&by_values).filter(|ours| found.as_ref().is_none_or(|theirs| files(ours) < files(theirs)));
+        found = fewer.or(found);
+        if found.is_none() && history.is_some() {
+            let rest = by_values.iter().filter(|change| !by_keys.iter().any(|other| other.meets(change)));
+            found = solver
+                .solve(&past(false)?)
+                .or_else(|| solver.solve(&by_keys.iter().chain(rest).cloned().collect::<Vec<_>>()));
+        }
+    }
+    match (found, solver.trouble()) {
+        (_, Some(trouble)) => Err(trouble),
+        (Some(changes), None) => Ok(changes),
+        (None, None) if solver.is_exhausted() => Err(Refusal::new(
+            Code::LimitExceeded,
+            format!("{} renders found no edit for {}", head.world.config.revert.max_renders, code(&goal.subject)),
+            "Revert the release by hand, or raise `revert.max_renders`.",
+        )),
+        (None, None) => Err(diagnose::no_edit(head, target)?),
+    }
+}
+
+/// A HelmRelease that names no chart version takes the newest, so there is no value to replace.
+fn pin(head: &Scene, target: &Target) -> Result<Vec<Change>, Refusal> {
+    let render = head.render(&target.goal.app)?;
+    let floats = render.app.is(Kind::HELM_RELEASE) && render.app.at("/spec/chart/spec/version").is_null();
+    let version = target.goal.aspects.iter().find(|aspect| aspect.part == Part::ChartVersion && floats);
+    let (Some((_, value)), Some(parent)) = (version.and_then(|aspect| aspect.running.iter().next()), &render.parent)
+    else {
+        return Ok(Vec::new());
+    };
+    let set = |(file, document): (std::sync::Arc<File>, usize)| {
+        let path = yaml::keys(["spec", "chart", "spec", "version"]);
+        Change::new(&file, Operation::Set { document, path, value: value.clone() })
+    };
+    Ok(super::manifests_of(head, parent, &render.app)?.into_iter().map(set).collect())
+}
+
+/// Analysis arguments read the workload's own labels, so those that carry the version go back with it.
+fn mirrors(head: &Scene, target: &Target) -> Result<Vec<(String, String)>, Refusal> {
+    let render = head.render(&target.goal.app)?;
+    let Some(subject) = render.find(&head.world, &target.goal.subject)? else { return Ok(Vec::new()) };
+    let pairs = values::pairs(target);
+    let labels = subject.at("/metadata/labels").as_object().into_iter().flatten();
+    // Helm's chart label carries the chart's version, which only looks like the app's.
+    let labels = labels.filter(|(key, _)| !["helm.sh/chart", "chart"].contains(&key.as_str()));
+    Ok(labels.filter_map(|(key, value)| Some((key.clone(), values::substituted(value.as_str()?, &pairs)?))).collect())
+}

@@ -1,0 +1,104 @@
+//! What else the failed release did, which a revert of its pods does not undo.
+
+use super::history::History;
+use crate::model::text::{code, list};
+use crate::model::{Findings, Json, Kind, Object, Refusal, Warning, file_name, images, relative};
+use crate::prove::readers::strings;
+use crate::prove::{Part, Scene, Target, release};
+
+pub fn note(
+    head: &Scene,
+    edited: &Scene,
+    target: &Target,
+    history: Option<&History>,
+    findings: &mut Findings,
+) -> Result<(), Refusal> {
+    let (world, app) = (&head.world, &target.goal.app);
+    let (now, after) = (head.render(app)?, edited.render(app)?);
+    let mut warn = |code, text| findings.warnings.push(Warning { code, text });
+
+    let failed_images: Vec<_> = super::images(target).into_iter().filter_map(|change| change.failed).collect();
+    let runs_failed_image = |job: &&Object| {
+        job.kind() == "Job"
+            && images(job.at("/spec/template")).any(|(_, image)| failed_images.iter().any(|failed| failed == image))
+    };
+    let mut jobs: Vec<_> = now.objects(world)?.iter().filter(runs_failed_image).map(Object::reference).collect();
+
+    if let Some(History { shipped, good: Some((good, _)) }) = history {
+        let scene = head.at(good.clone());
+        let (then, shipped_scene) = (scene.render(app)?, head.at(shipped.0.clone()));
+        let changed = then.changes(world, &*shipped_scene.render(app)?).unwrap_or_default();
+        jobs.extend(
+            changed.iter().filter(|object| object.kind == "Job" && !jobs.contains(object)).cloned().collect::<Vec<_>>(),
+        );
+        let lasting = ["CustomResourceDefinition", "PersistentVolumeClaim", "PersistentVolume"];
+        let stateful: Vec<_> = changed.iter().filter(|object| lasting.contains(&&*object.kind)).collect();
+        if !stateful.is_empty() {
+            warn(
+                "stored-state",
+                format!("The same release changed {}. Check that the running version works with that.", list(stateful)),
+            );
+        }
+        let templates = target.goal.aspects.iter().filter(|aspect| aspect.part == Part::Template);
+        let named: Vec<_> =
+            templates.flat_map(|aspect| aspect.running.iter()).flat_map(|(_, value)| value.as_str()).collect();
+        let left = then.changes(world, &after)?.into_iter().filter(|object| changed.contains(object));
+        let left: Vec<_> =
+            left.filter(|o| ["ConfigMap", "Secret"].contains(&&*o.kind) && named.contains(&&*o.name)).collect();
+        if !left.is_empty() {
+            warn(
+                "config-stays",
+                format!(
+                    "The same release changed {}, which the pods read and this revert leaves as it is.",
+                    list(left)
+                ),
+            );
+        }
+        let files = world.git.changed(&shipped.0, shipped.1.parent.as_ref().unwrap_or(&shipped.1.id))?;
+        let scripts: Vec<_> =
+            files.iter().filter(|path| path.ends_with(".sql") || path.contains("migrations/")).collect();
+        if !scripts.is_empty() {
+            warn(
+                "migration",
+                format!("The same commit changed {}. A revert does not undo a migration.", list(scripts)),
+            );
+        }
+    }
+    if !jobs.is_empty() {
+        warn(
+            "migration",
+            format!("The release also ran {}. If that migrated data, a revert does not undo it.", list(jobs)),
+        );
+    }
+
+    if app.is(Kind::HELM_RELEASE) {
+        let follows_commits = strings(now.app.at("/spec"), &|key| key == "reconcileStrategy").contains(&"Revision");
+        let chart = release::git_chart(&now)
+            .filter(|chart| edited.overlay.keys().any(|file| relative(&file.path, &chart.path).is_some()));
+        let same_version = release::chart_version(head, &now)? == release::chart_version(edited, &after)?;
+        let values_file = || {
+            edited.overlay.keys().find(|file| now.inputs.files.contains(file) && file_name(&file.path) != "Chart.yaml")
+        };
+        if let Some(path) = chart.map(|chart| chart.path).or_else(|| values_file().map(|file| file.path.clone()))
+            && !follows_commits
+            && same_version
+        {
+            let fix = "Raise `version` in the chart's `Chart.yaml` too, or set `reconcileStrategy: Revision`.";
+            warn(
+                "chart-not-redeployed",
+                format!("Flux deploys a change to {} only with a new chart version. {fix}", code(path)),
+            );
+        }
+        let declared = release::chart_version(head, &now)?;
+        if !same_version && semver::Version::parse(declared.trim_start_matches('v')).is_err() {
+            warn(
+                "pins-the-version",
+                format!(
+                    "This pins the chart in place of the range {}. Restore the range once a fixed chart is out.",
+                    code(declared)
+                ),
+            );
+        }
+    }
+    Ok(())
+}

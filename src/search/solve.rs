@@ -1,0 +1,166 @@
+//! Picks, from many possible changes, the few that restore the target.
+//!
+//! Changes are tried in groups, and a group is halved only when it disappoints. So the number of renders grows with
+//! the changes that matter, and only with the logarithm of the rest.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
+use super::change::{Change, overlay};
+use crate::model::{Overlay, Refusal};
+use crate::prove::{Scene, Score, Target};
+
+/// A further condition on the render of an edit.
+pub type Condition<'a> = &'a dyn Fn(&Scene) -> Result<bool, Refusal>;
+
+pub struct Solver<'a> {
+    head: &'a Scene<'a>,
+    target: &'a Target,
+    condition: Option<Condition<'a>>,
+    tried: RefCell<HashMap<Overlay, Option<Score>>>,
+    exhausted: Cell<bool>,
+    /// A failure of trueup's surroundings, which must not pass for a verdict on an edit.
+    trouble: RefCell<Option<Refusal>>,
+}
+
+impl<'a> Solver<'a> {
+    pub fn new(head: &'a Scene<'a>, target: &'a Target, condition: Option<Condition<'a>>) -> Self {
+        Self {
+            head,
+            target,
+            condition,
+            tried: RefCell::default(),
+            exhausted: Cell::new(false),
+            trouble: RefCell::default(),
+        }
+    }
+
+    pub fn is_exhausted(&self) -> bool {
+        self.exhausted.get()
+    }
+
+    pub fn trouble(&self) -> Option<Refusal> {
+        self.trouble.borrow().clone()
+    }
+
+    /// Where either of two changes would do, the earlier one stays.
+    pub fn solve(&self, changes: &[Change]) -> Option<Vec<Change>> {
+        let all: Vec<_> = changes.iter().collect();
+        // Half of a composed value looks wrong until its other half is there, so at first only harm elsewhere counts.
+        let harmless: [fn(Score) -> bool; 2] =
+            [|score| score.collateral == 0, |score| score.collateral + score.wrong == 0];
+        let mut kept =
+            harmless.into_iter().map(|harmless| self.gather(&all, harmless)).find(|kept| self.restores(kept))?;
+        let mirrors = self.score(&kept)?.mirrors;
+        self.prune(&kept.clone(), &mut kept, mirrors);
+        for whole in kept.clone() {
+            self.narrow(whole, &mut kept, mirrors);
+        }
+        // A search that was cut short may have kept what a finished one would drop.
+        (!self.is_exhausted()).then(|| kept.into_iter().cloned().collect())
+    }
+
+    pub fn restores(&self, changes: &[&Change]) -> bool {
+        !changes.is_empty() && self.score(changes).is_some_and(Score::is_restored)
+    }
+
+    /// As many of the changes as do no harm together, or else their parts.
+    fn gather<'c>(&self, changes: &[&'c Change], harmless: fn(Score) -> bool) -> Vec<&'c Change> {
+        let mut kept = Vec::new();
+        let mut groups = vec![changes.to_vec()];
+        while let Some(mut group) = groups.pop() {
+            if group.is_empty() || self.is_exhausted() {
+                continue;
+            }
+            if self.score(&[&kept[..], &group].concat()).is_some_and(harmless) {
+                kept.extend(group);
+            } else if let [only] = group[..] {
+                groups.push(only.parts.iter().collect());
+            } else {
+                let second = group.split_off(group.len() / 2);
+                groups.extend([second, group]);
+            }
+        }
+        kept
+    }
+
+    /// Drops what it can of `group` from `kept`.
+    fn prune<'c>(&self, group: &[&'c Change], kept: &mut Vec<&'c Change>, mirrors: usize) {
+        let rest: Vec<_> =
+            kept.iter().copied().filter(|change| !group.iter().any(|g| std::ptr::eq(*g, *change))).collect();
+        if self.restores(&rest) && self.score(&rest).is_some_and(|score| score.mirrors >= mirrors) {
+            *kept = rest;
+        } else if group.len() > 1 {
+            let (first, second) = group.split_at(group.len() / 2);
+            self.prune(second, kept, mirrors);
+            self.prune(first, kept, mirrors);
+        }
+    }
+
+    /// Swaps a change for some of its parts, if the others were changing something besides the target.
+    fn narrow<'c>(&self, whole: &'c Change, kept: &mut Vec<&'c Change>, mirrors: usize) {
+        let mut parts = &whole.parts;
+        while let [only] = &parts[..] {
+            parts = &only.parts;
+        }
+        let Some(at) = kept.iter().position(|change| std::ptr::eq(*change, whole)) else { return };
+        let before = if parts.is_empty() { 0 } else { self.side_effects(kept) };
+        if before == 0 {
+            return;
+        }
+        let parts: Vec<_> = parts.iter().collect();
+        let mut narrower = [&kept[..at], &parts, &kept[at + 1..]].concat();
+        self.prune(&parts, &mut narrower, mirrors);
+        for part in &parts {
+            self.narrow(part, &mut narrower, mirrors);
+        }
+        if self.restores(&narrower) && self.side_effects(&narrower) < before {
+            *kept = narrower;
+        }
+    }
+
+    /// How many fields of the app change outside the workload's pod template and labels.
+    fn side_effects(&self, changes: &[&Change]) -> usize {
+        let count = |scene: &Scene| -> Result<usize, Refusal> {
+            let (world, goal) = (&self.head.world, &self.target.goal);
+            let (before, after) = (self.head.render(&goal.app)?, scene.render(&goal.app)?);
+            let mut count = 0;
+            for object in before.changes(world, &after)? {
+                let is_subject = object.kind == goal.subject.kind && object.name == goal.subject.name;
+                let fields = before.differences(world, &after, &object)?.into_iter();
+                count += fields
+                    .filter(|path| {
+                        !is_subject || !(path.starts_with(&["spec", "template"]) || path.starts_with(&["metadata"]))
+                    })
+                    .count();
+            }
+            Ok(count)
+        };
+        overlay(changes.iter().copied()).and_then(|files| count(&self.head.with(files)).ok()).unwrap_or(usize::MAX)
+    }
+
+    /// None if the changes do not apply, do not render or break the condition.
+    fn score(&self, changes: &[&Change]) -> Option<Score> {
+        let files = overlay(changes.iter().copied())?;
+        if let Some(known) = self.tried.borrow().get(&files) {
+            return *known;
+        }
+        if self.tried.borrow().len() >= self.head.world.config.revert.max_renders {
+            self.exhausted.set(true);
+            return None;
+        }
+        let scene = self.head.with(files);
+        let judged = self
+            .target
+            .score(&scene)
+            .and_then(|score| Ok(self.condition.map_or(Ok(true), |condition| condition(&scene))?.then_some(score)));
+        let score = judged.unwrap_or_else(|refusal| {
+            if refusal.code.is_transient() {
+                self.trouble.replace(Some(refusal));
+            }
+            None
+        });
+        self.tried.borrow_mut().insert(scene.overlay, score);
+        score
+    }
+}
