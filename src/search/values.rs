@@ -214,7 +214,8 @@ fn in_scalar(text: &str, node: &Node, pairs: &[Pair]) -> Vec<Splice> {
     let replace = |pair: &Pair| {
         let (old, new) = (yaml::resolve(value), yaml::resolve(&pair.running));
         // Helm prints a million and more in exponent form.
-        let prints_as_written = new.to_string() == pair.running && pair.running.len() < 7 && !new.is_f64();
+        let printed = new.to_string();
+        let prints_as_written = printed == pair.running && printed.len() < 7 && !new.is_f64();
         let stays_typed = !pair.is_string || (!old.is_string() && prints_as_written);
         if *style == Style::Plain && stays_typed {
             Splice::new(node.span.clone(), &pair.running)

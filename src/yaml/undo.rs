@@ -1,6 +1,6 @@
 //! Taking a release back key by key: from HEAD towards the last good text, where HEAD still holds the bad one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
@@ -61,11 +61,12 @@ impl Texts<'_> {
         }
         let Some(good) = good else { return undos };
 
-        let (in_head, still_in_bad) = (pairs(good, Some(head)), pairs(good, Some(bad)));
+        let in_head: HashMap<_, _> = in_good.iter().enumerate().filter_map(|(ours, at)| Some(((*at)?, ours))).collect();
+        let still_in_bad: HashSet<_> = pairs(bad, Some(good)).into_iter().flatten().collect();
         let mut after = None;
         for index in 0..good.entries().len() {
-            after = in_head[index].or(after);
-            if in_head[index].is_none() && still_in_bad[index].is_none() {
+            after = in_head.get(&index).copied().or(after);
+            if !in_head.contains_key(&index) && !still_in_bad.contains(&index) {
                 undos.push(insert(self.head, head, after, &self.old_entry(head, good, index, true)).into());
             }
         }
