@@ -1,5 +1,125 @@
 //! The command line.
 
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::from(2)
+mod args;
+mod console;
+mod demo;
+#[cfg(test)]
+mod reference;
+mod work_tree;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use args::{Cli, Command, Format, PassArgs, Scope};
+use clap::{CommandFactory, Parser};
+
+use crate::cluster;
+use crate::config::{self, Config, Override};
+use crate::reconcile::{Mode, Session, reconcile};
+use crate::report::{Pass, Templates, terminal};
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    /// Bad flags or configuration.
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+fn usage(error: impl ToString) -> Error {
+    Error::Usage(error.to_string())
+}
+
+fn failed(error: impl ToString) -> Error {
+    Error::Failed(error.to_string())
+}
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // It fails only if a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let result =
+        console::start_logging().and_then(|()| tokio::runtime::Runtime::new().map_err(failed)).and_then(|runtime| {
+            let result = runtime.block_on(execute(command));
+            runtime.shutdown_background();
+            result
+        });
+    result.unwrap_or_else(|error| {
+        console::complain(&error);
+        ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+    })
+}
+
+async fn execute(command: Command) -> Result<ExitCode, Error> {
+    match command {
+        Command::Demo { output } => demo::play(output.format).await,
+        Command::Plan { pass: args, repo, write } => {
+            // A checkout may be ahead of the forge or behind it, so the pull requests there say nothing about it.
+            let mode = if repo.is_some() { Mode::Local } else { Mode::DryRun };
+            let session = session(&args, mode, repo.as_deref()).await?;
+            let mut pass = reconcile(&session).await;
+            if write {
+                work_tree::write(&session.repositories(), &mut pass);
+            }
+            finish(&pass, args.output.format)
+        }
+        Command::Run { pass: args, dry_run } => {
+            let session = session(&args, if dry_run { Mode::DryRun } else { Mode::Write }, None).await?;
+            finish(&reconcile(&session).await, args.output.format)
+        }
+        Command::Snapshot { scope } => snapshot(&scope).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "trueup", &mut script);
+            console::print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn settings(scope: &Scope, flags: impl IntoIterator<Item = Override>) -> Result<Config, Error> {
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    let environment: BTreeMap<_, _> = std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect();
+    let named = || environment.get("TRUEUP_CONFIG").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let file = scope.config.clone().or_else(named);
+    let config =
+        config::load(file.as_deref(), &environment, scope.overrides().chain(flags).collect()).map_err(usage)?;
+    Templates(&config.pull_request.templates).check().map_err(usage)?;
+    Ok(config)
+}
+
+async fn session(args: &PassArgs, mode: Mode, checkout: Option<&Path>) -> Result<Session, Error> {
+    let config = settings(&args.scope, args.forge.overrides().chain(args.retry.overrides()))?;
+    let mut session = Session::new(config, mode, checkout).map_err(usage)?;
+    session.clusters = cluster::open(&session.config, args.scope.snapshot.as_deref()).await;
+    session.on_progress = Box::new(console::progress);
+    Ok(session)
+}
+
+fn finish(pass: &Pass, format: Format) -> Result<ExitCode, Error> {
+    match format {
+        Format::Text => console::print(&terminal::pass(pass))?,
+        Format::Json => {
+            pass.errors.iter().for_each(|error| console::complain(error));
+            console::print_json(pass)?;
+        }
+    }
+    Ok(if pass.is_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn snapshot(scope: &Scope) -> Result<ExitCode, Error> {
+    let config = settings(scope, [])?;
+    if config.cluster.contexts.len() > 1 && scope.snapshot.is_none() {
+        return Err(usage("a snapshot holds one cluster; leave one entry in `cluster.contexts`"));
+    }
+    console::progress("reading the cluster");
+    let mut complete = true;
+    for cluster in cluster::open(&config, scope.snapshot.as_deref()).await {
+        let seen = cluster.map_err(failed)?.survey().await.map_err(failed)?;
+        seen.problems.iter().for_each(|problem| console::complain(problem));
+        complete &= seen.problems.is_empty();
+        console::print_json(&cluster::to_list(&seen.objects))?;
+    }
+    Ok(if complete { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

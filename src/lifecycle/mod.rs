@@ -19,7 +19,9 @@ pub struct Pull {
     pub branch: String,
     pub base: String,
     pub draft: bool,
-    /// Absent when it was removed, names another branch or comes from an author who cannot write to the repository.
+    /// Its author can write to the repository. Any other pull request only uses up its branch's name.
+    pub trusted: bool,
+    /// Absent when it was removed, names another branch or is not trusted.
     pub marker: Option<Marker>,
 }
 
@@ -123,7 +125,7 @@ pub fn duplicate_of(survivor: &Pull) -> String {
 fn serves(pull: &Pull, proposal: &Proposal) -> bool {
     match &pull.marker {
         Some(marker) => marker.proposal.base == proposal.base && marker.proposal.overlaps(proposal),
-        None => pull.base == proposal.base && branch::is_named_for(&pull.branch, proposal),
+        None => pull.trusted && pull.base == proposal.base && branch::is_named_for(&pull.branch, proposal),
     }
 }
 

@@ -18,7 +18,16 @@ fn pull(number: u64, proposal: &Proposal, state: State) -> Pull {
     let commit = Some(CommitId("c1".into()));
     let marker =
         Marker { proposal: proposal.clone(), branch: branch.clone(), commit, auto_merge: true, ..Marker::default() };
-    Pull { number, url: String::new(), state, branch, base: "main".into(), draft: false, marker: Some(marker) }
+    Pull {
+        number,
+        url: String::new(),
+        state,
+        branch,
+        base: "main".into(),
+        draft: false,
+        trusted: true,
+        marker: Some(marker),
+    }
 }
 
 fn open(number: u64, proposal: &Proposal) -> (Pull, Option<Head>) {
@@ -125,6 +134,8 @@ fn a_pull_request_that_lost_its_marker_is_neither_copied_nor_closed() {
     let bare = [(Pull { marker: None, ..pull(1, &proposal(&["a"]), State::Open) }, None)];
     assert_eq!(outline(&[proposal(&["a"])], &bare, &[]), ["in 1"]);
     assert!(outline(&[], &bare, &[]).is_empty());
+    let strangers = [(Pull { trusted: false, ..bare[0].0.clone() }, None)];
+    assert_eq!(outline(&[proposal(&["a"])], &strangers, &[]), ["new auto after None"]);
 }
 
 #[test]

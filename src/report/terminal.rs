@@ -46,7 +46,7 @@ pub fn entry(entry: &Entry, name_cluster: bool, same_edit: Option<&Entry>) -> Ve
     let cluster = if name_cluster { format!(" in {}", entry.cluster) } else { String::new() };
     let workload = format!("{} {}/{}{cluster}", entry.kind, entry.namespace, entry.name);
     let mut details = vec![inert::line(&entry.reason)];
-    if let Some((failed, running)) = facts::versions(&entry.images) {
+    if let Some((failed, running)) = facts::versions(&entry.images).filter(|_| entry.disagreeing_since.is_some()) {
         details.push(inert::line(&format!("{failed} failed and {running} is running")));
     }
     if let (Some(code), Some(next_step)) = (entry.code, &entry.next_step) {

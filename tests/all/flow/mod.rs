@@ -1,1 +1,3 @@
-//! The commands, and a pull request's life.
+//! The program as its users run it: commands, output and the life of a pull request.
+
+mod commands;

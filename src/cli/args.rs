@@ -1,0 +1,147 @@
+//! The commands and their flags. Doc comments here become `--help` and the manual's reference.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::config::{Duration, ForgeKind, Override, RetryWhen};
+
+/// Turns an automatic rollback by Argo Rollouts, Flagger or Flux into a revert pull request, proved by rendering.
+#[derive(Debug, Parser)]
+#[command(name = "trueup", version, arg_required_else_help = true, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Play a whole incident on a built-in repository and snapshot
+    Demo {
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Say what trueup would do, with the diff. Writes nothing to a cluster or a forge
+    Plan {
+        #[command(flatten)]
+        pass: PassArgs,
+        /// Let this checkout's HEAD stand for the repository and branch that its origin names
+        #[arg(long, value_name = "DIR")]
+        repo: Option<PathBuf>,
+        /// Also apply the edits to the work tree of --repo, uncommitted
+        #[arg(long, requires = "repo")]
+        write: bool,
+    },
+    /// Make one pass: retry, open, update or close what is due, then exit
+    Run {
+        #[command(flatten)]
+        pass: PassArgs,
+        /// Change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Print the objects that --snapshot needs, never a Secret
+    Snapshot {
+        #[command(flatten)]
+        scope: Scope,
+    },
+    /// Print a completion script for a shell
+    Completions {
+        /// The shell that will load it
+        shell: clap_complete::Shell,
+    },
+}
+
+/// For every command that reads a cluster.
+#[derive(Debug, Args)]
+pub struct Scope {
+    /// The config file [default: ~/.config/trueup/config.yaml, or else /etc/trueup/config.yaml]
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Read the cluster's objects from a file, or from standard input with -
+    #[arg(long, value_name = "FILE")]
+    pub snapshot: Option<PathBuf>,
+    /// Act only on workloads in this namespace; repeatable. Their apps may be anywhere
+    #[arg(long, short, value_name = "NS")]
+    namespace: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct ForgeArgs {
+    /// Which API the forge speaks [default: github]
+    #[arg(long, value_name = "KIND")]
+    forge: Option<ForgeKind>,
+    /// The forge's address. Credentials go only to this host [default: https://github.com]
+    #[arg(long, value_name = "URL")]
+    forge_url: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct RetryArgs {
+    /// Retries after the first attempt, so 2 means three attempts [default: 0]
+    #[arg(long, value_name = "N")]
+    retry_limit: Option<u32>,
+    /// Which analysis failures are retried [default: flaky]
+    #[arg(long, value_name = "WHEN")]
+    retry_when: Option<RetryWhen>,
+    /// The wait from the abort to the first retry, such as 15m. Later waits grow from it
+    #[arg(long, value_name = "DURATION")]
+    retry_delay: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, Args)]
+pub struct Output {
+    /// The form of the result. Logs and progress go to standard error
+    #[arg(long = "output", short = 'o', value_name = "FORMAT", default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Args)]
+pub struct PassArgs {
+    #[command(flatten)]
+    pub scope: Scope,
+    #[command(flatten)]
+    pub forge: ForgeArgs,
+    #[command(flatten)]
+    pub retry: RetryArgs,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+fn flag(name: &str, key: &str, value: Option<impl Serialize>) -> Option<Override> {
+    value.map(|value| Override { origin: format!("--{name}"), key: key.into(), value: json!(value) })
+}
+
+impl Scope {
+    pub fn overrides(&self) -> impl Iterator<Item = Override> + use<> {
+        flag("namespace", "cluster.namespaces", Some(&self.namespace).filter(|given| !given.is_empty())).into_iter()
+    }
+}
+
+impl ForgeArgs {
+    pub fn overrides(&self) -> impl Iterator<Item = Override> + use<> {
+        [flag("forge", "forge.kind", self.forge), flag("forge-url", "forge.url", self.forge_url.as_ref())]
+            .into_iter()
+            .flatten()
+    }
+}
+
+impl RetryArgs {
+    pub fn overrides(&self) -> impl Iterator<Item = Override> + use<> {
+        [
+            flag("retry-limit", "retry.limit", self.retry_limit),
+            flag("retry-when", "retry.when", self.retry_when),
+            flag("retry-delay", "retry.delay", self.retry_delay),
+        ]
+        .into_iter()
+        .flatten()
+    }
+}

@@ -1,0 +1,83 @@
+//! The result goes to standard output; logs and progress go to standard error.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use indicatif::ProgressBar;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use super::Error;
+use crate::report::inert;
+use crate::report::terminal::{RED, paint};
+
+/// Hidden unless standard error is a terminal.
+static SPINNER: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::new_spinner);
+
+/// `TRUEUP_LOG` takes a level, or levels by module. The libraries stay silent unless it names them, since they log
+/// errors that trueup recovers from.
+pub fn start_logging() -> Result<(), Error> {
+    let setting = std::env::var("TRUEUP_LOG").ok().filter(|text| !text.is_empty()).unwrap_or_else(|| "info".into());
+    let filter = match setting.parse::<LevelFilter>() {
+        Ok(level) => Some(Targets::new().with_target("trueup", level)),
+        Err(_) => setting.parse().ok().filter(|_| setting.contains('=')),
+    };
+    let filter = filter.ok_or_else(|| Error::Usage("TRUEUP_LOG takes a level, such as `warn` or `debug`".into()))?;
+    let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_target(false).without_time().with_writer(|| Log);
+    tracing_subscriber::registry().with(lines.with_filter(filter)).init();
+    Ok(())
+}
+
+/// Takes one event at a time.
+struct Log;
+
+impl Write for Log {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        // With nobody left to read a log, the pass still matters.
+        let _ = SPINNER.suspend(|| writeln!(io::stderr(), "{}", inert::line(String::from_utf8_lossy(event).trim())));
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn progress(what: &str) {
+    if io::stderr().is_terminal() {
+        SPINNER.set_message(inert::line(what));
+        SPINNER.enable_steady_tick(Duration::from_millis(120));
+    } else {
+        tracing::info!("{what}");
+    }
+}
+
+/// Text with colours, which are dropped unless a terminal wants them.
+pub fn print(text: &str) -> Result<(), Error> {
+    written(|| anstream::stdout().write_all(text.as_bytes()))
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
+    written(|| {
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        serde_json::to_writer_pretty(&mut out, value)?;
+        writeln!(out).and_then(|()| out.flush())
+    })
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn written(write: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
+    SPINNER.finish_and_clear();
+    match write().and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::Failed(format!("the result cannot be written: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn complain(error: &dyn std::fmt::Display) {
+    SPINNER.finish_and_clear();
+    let _ = writeln!(anstream::stderr(), "{} {}", paint(RED.bold(), "error:"), inert::line(&error.to_string()));
+}

@@ -1,0 +1,81 @@
+//! A whole incident through the real pipeline, with nothing to install and nothing to connect to.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use git2::{Repository, RepositoryInitOptions, Signature, Time};
+
+use super::args::Format;
+use super::{Error, console, failed, finish};
+use crate::cluster::Cluster;
+use crate::config::Config;
+use crate::lifecycle::Marker;
+use crate::reconcile::{Mode, Session, reconcile};
+use crate::report::terminal::{self, BOLD, DIM, paint};
+use crate::report::{Case, Pass, Templates};
+
+const GOOD: &str = include_str!("rollout.yaml");
+const CLUSTER: &[u8] = include_bytes!("cluster.yaml");
+/// A few minutes before the snapshot's canary began, so the commits have the same ids every time.
+const SHIPPED_AT: i64 = 1_772_446_080;
+
+pub async fn play(format: Format) -> Result<ExitCode, Error> {
+    let scratch = |error| failed(format!("the demo needs a writable temporary directory; set TMPDIR: {error}"));
+    let directory = tempfile::tempdir().map_err(scratch)?;
+    let repository = Scratch::new(directory.path()).map_err(failed)?;
+    repository.commit("Release cart 1.4.0", GOOD.as_bytes()).map_err(failed)?;
+    repository.commit("Release cart 1.5.0", GOOD.replace("1.4.0", "1.5.0").as_bytes()).map_err(failed)?;
+
+    let before = pass(directory.path()).await?;
+    let proved =
+        before.rollbacks.first().and_then(|entry| Some((entry, entry.incident.as_ref()?, entry.revert.as_ref()?)));
+    let (Some((entry, incident, revert)), Format::Text) = (proved, format) else { return finish(&before, format) };
+    let case = Case { incidents: vec![incident], revert, warnings: Vec::new(), earlier: None };
+    let title = Templates(&Default::default()).pull_request(&case, &Marker::default()).title;
+    for content in revert.files.iter().filter_map(|file| file.after.as_deref()) {
+        repository.commit(&title, content).map_err(failed)?;
+    }
+    let after = pass(directory.path()).await?;
+
+    let told = |text| paint(DIM, text);
+    let mut lines = vec![
+        told("# cart 1.5.0 failed its canary, and Argo Rollouts went back to 1.4.0."),
+        told("# Git still says 1.5.0, so the next commit would ship it again."),
+        String::new(),
+    ];
+    lines.extend(terminal::entry(entry, false, None));
+    lines.extend([String::new(), format!("{} {title}", paint(BOLD, "pull request:")), String::new()]);
+    lines.extend([told("# Someone merges it, and trueup looks again."), String::new()]);
+    lines.extend(after.rollbacks.iter().flat_map(|entry| terminal::entry(entry, false, None)));
+    console::print(&(lines.join("\n") + "\n"))?;
+    Ok(if after.is_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn pass(checkout: &Path) -> Result<Pass, Error> {
+    let mut session = Session::new(Config::default(), Mode::Local, Some(checkout)).map_err(failed)?;
+    session.clusters = vec![Cluster::from_bytes("demo", CLUSTER, &session.config)];
+    Ok(reconcile(&session).await)
+}
+
+/// A repository that holds one file.
+struct Scratch(Repository);
+
+impl Scratch {
+    fn new(directory: &Path) -> Result<Self, git2::Error> {
+        let mut options = RepositoryInitOptions::new();
+        options.external_template(false).initial_head("main").origin_url("https://github.com/acme/gitops.git");
+        Repository::init_opts(directory, &options).map(Self)
+    }
+
+    fn commit(&self, message: &str, rollout: &[u8]) -> Result<(), git2::Error> {
+        let git = &self.0;
+        let mut app = git.treebuilder(None)?;
+        app.insert("rollout.yaml", git.blob(rollout)?, git2::FileMode::Blob.into())?;
+        let mut root = git.treebuilder(None)?;
+        root.insert("cart", app.write()?, git2::FileMode::Tree.into())?;
+        let author = Signature::new("Release CI", "ci@example.com", &Time::new(SHIPPED_AT, 0))?;
+        let parent = git.head().and_then(|head| head.peel_to_commit()).ok();
+        let parents: Vec<_> = parent.iter().collect();
+        git.commit(Some("HEAD"), &author, &author, message, &git.find_tree(root.write()?)?, &parents).map(drop)
+    }
+}

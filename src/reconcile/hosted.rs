@@ -1,0 +1,323 @@
+//! A repository on the real forge, as publishing sees it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use async_trait::async_trait;
+use jiff::{SignedDuration, Timestamp};
+
+use super::proved::Proved;
+use super::publish::{Failure, Fate, Published, Publisher, Remote, Result, Tip};
+use super::reading::Reading;
+use super::{Mode, Session, blocking};
+use crate::forge::{self, AutoMerge, Credential, Forge, NewPull};
+use crate::git::{self, Repositories};
+use crate::lifecycle::branch::{self, Trailers};
+use crate::lifecycle::{Head, Marker, Member, Notice, Policy, Pull, Standing, State};
+use crate::model::{CommitId, RepoUrl};
+use crate::report::{self, Prose, Templates};
+
+/// How far before a rollback closed pull requests are searched for its members. Those on its own branch names are
+/// found at any age.
+const MEMORY: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+pub struct Done {
+    pub repo: RepoUrl,
+    pub proved: Vec<Proved>,
+    pub published: Published,
+}
+
+pub async fn publish(
+    session: &Session,
+    git: &Arc<Repositories>,
+    readings: &[Reading<'_>],
+    repo: RepoUrl,
+    allowance: &AtomicUsize,
+) -> Done {
+    session.progress(&format!("checking the pull requests of {repo}"));
+    let (settings, forge) = (&session.config.pull_request, session.forge.as_ref());
+    let readings: Vec<_> = readings.iter().filter(|reading| reading.named).collect();
+    let mut proved = Proved::all_in(&repo, readings.iter().copied());
+    if let Err(error) = warn_of_idle_checks(forge, &repo, &mut proved).await {
+        let (fates, errors) = (vec![Fate::Failed; proved.len()], vec![Failure::from(error).to_string()]);
+        return Done { repo, proved, published: Published { fates, errors, closed: Vec::new() } };
+    }
+    let publisher = Publisher {
+        remote: &Hosted { session, forge, git, readings, repo: &repo, proved: &proved },
+        proposals: &proved.iter().map(Proved::proposal).collect::<Vec<_>>(),
+        policy: Policy {
+            auto_merge: settings.auto_merge && !settings.draft,
+            decorate: !settings.labels.is_empty() || !settings.reviewers.is_empty(),
+        },
+        allowance,
+        dry_run: session.mode != Mode::Write,
+    };
+    let published = publisher.publish().await;
+    Done { repo, proved, published }
+}
+
+async fn warn_of_idle_checks(
+    forge: &dyn Forge,
+    repo: &RepoUrl,
+    proved: &mut [Proved],
+) -> std::result::Result<(), forge::Error> {
+    let mut required = BTreeMap::new();
+    for one in proved.iter_mut().filter(|_| forge.credential() == Credential::WorkflowToken) {
+        let base = one.base().to_owned();
+        if !required.contains_key(&base) {
+            required.insert(base.clone(), forge.required_checks(repo, &base).await?);
+        }
+        let checks = required.get(&base).filter(|checks| !checks.is_empty());
+        one.warnings.extend(checks.map(|checks| report::checks_will_not_start(&base, checks)));
+    }
+    Ok(())
+}
+
+impl From<forge::Error> for Failure {
+    fn from(error: forge::Error) -> Self {
+        let text = format!("{}. {}", error.to_string().trim_end_matches('.'), error.next_step());
+        match error {
+            // New credentials will get further.
+            forge::Error::Status { status: 401, .. } => Self::Unavailable(text),
+            error if error.is_transient() => Self::Unavailable(text),
+            _ => Self::Rejected(text),
+        }
+    }
+}
+
+impl From<git::Error> for Failure {
+    fn from(error: git::Error) -> Self {
+        forge::Error::Git(error).into()
+    }
+}
+
+struct Hosted<'a> {
+    session: &'a Session,
+    forge: &'a dyn Forge,
+    git: &'a Arc<Repositories>,
+    readings: Vec<&'a Reading<'a>>,
+    repo: &'a RepoUrl,
+    proved: &'a [Proved],
+}
+
+impl Hosted<'_> {
+    fn reading(&self, cluster: &str) -> Option<&Reading<'_>> {
+        self.readings.iter().copied().find(|reading| reading.seen.identity == cluster)
+    }
+
+    fn templates(&self) -> Templates<'_> {
+        Templates(&self.session.config.pull_request.templates)
+    }
+
+    fn prose(&self, proposal: usize, marker: &Marker) -> Prose {
+        self.templates().pull_request(&self.proved[proposal].case(marker.earlier.as_ref()), marker)
+    }
+
+    async fn in_git<T: Send + 'static>(&self, work: impl FnOnce(&Repositories, &RepoUrl) -> T + Send + 'static) -> T {
+        let (git, repo) = (self.git.clone(), self.repo.clone());
+        blocking(move || work(&git, &repo)).await
+    }
+
+    /// Anyone can open a pull request that looks like trueup's, but not from one of its branches with write access.
+    async fn own(&self, pulls: Vec<forge::Pull>) -> Result<Vec<Pull>> {
+        let mut own = Vec::new();
+        for pull in pulls.into_iter().filter(|pull| pull.branch.starts_with(branch::PREFIX) && !pull.from_fork) {
+            let trusted = self.forge.is_trusted(self.repo, &pull).await?;
+            let marker = Marker::read(&pull.body).filter(|marker| trusted && marker.branch == pull.branch);
+            own.push(Pull { trusted, ..convert(pull, marker) });
+        }
+        Ok(own)
+    }
+
+    /// A person may have edited the description since the pass listed it.
+    async fn fresh(&self, pull: &Pull) -> Result<forge::Pull> {
+        Ok(self.forge.pull(self.repo, pull.number).await?)
+    }
+}
+
+fn convert(pull: forge::Pull, marker: Option<Marker>) -> Pull {
+    let forge::Pull { number, url, branch, base, draft, closed_at, state, .. } = pull;
+    let state = match state {
+        forge::State::Open => State::Open,
+        forge::State::Merged => State::Merged(closed_at.unwrap_or_default()),
+        forge::State::Closed => State::Closed(closed_at.unwrap_or_default()),
+    };
+    Pull { number, url, state, branch, base, draft, trusted: true, marker }
+}
+
+#[async_trait]
+impl Remote for Hosted<'_> {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn standing(&self, member: &Member) -> Standing {
+        self.reading(&member.cluster).map_or(Standing::Unknown, |reading| reading.standing(member))
+    }
+
+    fn in_scope(&self, cluster: &str, namespace: &str) -> bool {
+        let read = |reading: &Reading| reading.seen.namespaces.as_ref().is_none_or(|read| read.contains(namespace));
+        self.session.config.cluster.in_scope(namespace) && self.reading(cluster).is_some_and(read)
+    }
+
+    async fn cluster_agrees(&self, members: &[Member]) -> Result<bool> {
+        for member in members {
+            let Some(reading) = self.reading(&member.cluster) else { return Ok(false) };
+            let holds = reading.still_holds(&member.workload).await;
+            if !holds.map_err(|error| Failure::Unavailable(error.to_string()))? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    async fn base_moved(&self, proposal: usize) -> Result<bool> {
+        let proved = &self.proved[proposal];
+        let base = proved.base().to_owned();
+        let tip = self.in_git(move |git, repo| git.tip(repo, &base)).await?;
+        Ok(tip.as_ref() != Some(&proved.proof.revert().base.commit))
+    }
+
+    async fn open(&self) -> Result<Option<Vec<Pull>>> {
+        match self.forge.open_pulls(self.repo).await {
+            // Apps also name other people's charts, and repositories that this token was never meant for.
+            Err(error @ (forge::Error::NotInstalled(_) | forge::Error::Status { status: 404, .. }))
+                if self.proved.is_empty() =>
+            {
+                tracing::warn!(
+                    "{} is left out: {error}. `pull_request.repositories` can leave it out quietly.",
+                    self.repo
+                );
+                Ok(None)
+            }
+            pulls => self.own(pulls?).await.map(Some),
+        }
+    }
+
+    async fn closed(&self) -> Result<Vec<Pull>> {
+        let oldest = self.proved.iter().flat_map(|one| &one.incidents).map(|incident| incident.rollback.at).min();
+        let since = oldest.and_then(|at| at.min(self.now()).checked_sub(MEMORY).ok()).unwrap_or_default();
+        self.own(self.forge.closed_pulls(self.repo, since).await?).await
+    }
+
+    async fn pulls_from(&self, branch: &str, base: &str) -> Result<Vec<Pull>> {
+        self.own(self.forge.pulls_of(self.repo, base, branch).await?).await
+    }
+
+    async fn branches(&self) -> Result<BTreeMap<String, CommitId>> {
+        Ok(self.in_git(|git, repo| git.branches(repo, branch::PREFIX)).await?.into_iter().collect())
+    }
+
+    async fn tip(&self, branch: &str) -> Result<Option<Tip>> {
+        let branch = branch.to_owned();
+        let found = self.in_git(move |git, repo| git.inspect(repo, &branch)).await?;
+        Ok(found.map(|git::Branch { head: commit, untouched, .. }| {
+            let trailers = Trailers::read(&commit.message);
+            let head = if untouched {
+                Head::Own { commit: commit.id, content: trailers.content.clone() }
+            } else {
+                Head::Touched
+            };
+            Tip { head, trailers, time: commit.time }
+        }))
+    }
+
+    async fn push(&self, proposal: usize, branch: &str, lease: Option<&CommitId>) -> Result<Option<CommitId>> {
+        let proved = &self.proved[proposal];
+        let message =
+            format!("{}\n\n{}", self.templates().commit(&proved.case(None)), Trailers::of(&proved.proposal()));
+        let proof = proved.proof.clone();
+        let change =
+            self.in_git(move |git, _| git.commit(&proof.revert().base, &proof.revert().files, &message)).await?;
+        match self.forge.put(self.git.clone(), change, branch, lease).await {
+            Err(error) if error.is_lost_lease() => Ok(None),
+            commit => Ok(Some(commit?)),
+        }
+    }
+
+    async fn delete(&self, branch: &str, lease: &CommitId) -> Result<()> {
+        let (branch, lease) = (branch.to_owned(), lease.clone());
+        match self.in_git(move |git, repo| git.delete_branch(repo, &branch, &lease)).await {
+            Ok(()) | Err(git::Error::Moved) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn create(&self, proposal: usize, marker: &Marker) -> Result<Pull> {
+        let Prose { title, body } = self.prose(proposal, marker);
+        let (base, branch) = (marker.proposal.base.clone(), marker.branch.clone());
+        let new = NewPull { base, branch, title, body, draft: self.session.config.pull_request.draft };
+        let opened = self.forge.ensure_pull(self.repo, &new).await?;
+        // Another instance's pull request is that instance's to finish.
+        Ok(convert(opened.pull, opened.is_new.then(|| marker.clone())))
+    }
+
+    async fn describe(&self, pull: &Pull, proposal: usize, marker: &Marker) -> Result<Pull> {
+        let (Prose { title, body }, fresh) = (self.prose(proposal, marker), self.fresh(pull).await?);
+        if fresh.state == forge::State::Open {
+            self.forge.update(self.repo, &fresh, &title, &body).await?;
+        }
+        Ok(convert(fresh, Some(marker.clone())))
+    }
+
+    async fn mark(&self, pull: &Pull, marker: &Marker) -> Result<()> {
+        let fresh = self.fresh(pull).await?;
+        if fresh.state == forge::State::Open {
+            self.forge.update(self.repo, &fresh, &fresh.title, &marker.stamp(&fresh.body)).await?;
+        }
+        Ok(())
+    }
+
+    async fn close(&self, pull: &Pull, marker: &Marker) -> Result<bool> {
+        let fresh = self.fresh(pull).await?;
+        if fresh.state == forge::State::Open {
+            self.forge.close(self.repo, pull.number, &marker.stamp(&fresh.body)).await?;
+        }
+        Ok(fresh.state == forge::State::Open)
+    }
+
+    async fn has_said(&self, pull: &Pull, tag: &str) -> Result<bool> {
+        for comment in self.forge.comments(self.repo, pull.number).await? {
+            if comment.body.lines().any(|line| line == tag) && self.forge.may_write(self.repo, &comment.author).await? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn say(&self, pull: &Pull, notice: &Notice) -> Result<()> {
+        Ok(self.forge.ensure_comment(self.repo, pull.number, &self.templates().comment(notice)).await?)
+    }
+
+    async fn label(&self, pull: &Pull) -> Result<()> {
+        match self.session.config.pull_request.labels.as_slice() {
+            [] => Ok(()),
+            labels => Ok(self.forge.add_labels(self.repo, pull.number, labels).await?),
+        }
+    }
+
+    async fn request_reviews(&self, pull: &Pull) -> Result<()> {
+        match self.session.config.pull_request.reviewers.as_slice() {
+            [] => Ok(()),
+            reviewers => Ok(self.forge.request_reviewers(self.repo, pull.number, reviewers).await?),
+        }
+    }
+
+    async fn auto_merge(&self, pull: &Pull, commit: Option<&CommitId>) -> Result<()> {
+        let fresh = self.fresh(pull).await?;
+        let Some(commit) = commit else { return Ok(self.forge.ensure_no_auto_merge(self.repo, &fresh).await?) };
+        let method = match self.session.config.pull_request.merge_method {
+            crate::config::MergeMethod::Merge => forge::MergeMethod::Merge,
+            crate::config::MergeMethod::Squash => forge::MergeMethod::Squash,
+            crate::config::MergeMethod::Rebase => forge::MergeMethod::Rebase,
+        };
+        let proved = forge::Pull { head: commit.clone(), ..fresh };
+        match self.forge.ensure_auto_merge(self.repo, &proved, method).await? {
+            AutoMerge::Scheduled | AutoMerge::Merged => Ok(()),
+            AutoMerge::Declined(why) => {
+                Err(Failure::Rejected(format!("the forge will not merge it automatically: {why}")))
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Gathers what happened during a pass into its result.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::hosted::Done;
+use super::publish::Fate;
+use super::reading::{Found, Reading, Workload, member};
+use super::{Mode, Session};
+use crate::decide::Decision;
+use crate::lifecycle::{Member, Pull};
+use crate::model::{RepoUrl, Warning};
+use crate::report::{Action, Entry, Pass, PullReport, PullStatus};
+
+/// When to take up what a pass had to leave. Forges count new pull requests by the minute.
+const SOON: SignedDuration = SignedDuration::from_secs(60);
+
+#[derive(Default)]
+pub struct Outcome {
+    pub errors: Vec<String>,
+    repositories: BTreeMap<RepoUrl, Repository>,
+}
+
+#[derive(Default)]
+struct Repository {
+    fates: BTreeMap<Member, (Fate, Vec<Warning>)>,
+    pulls: Vec<PullReport>,
+    errors: Vec<String>,
+}
+
+impl Outcome {
+    /// Returns the repository if it needs another round. That round's word is the last, but it undoes no write.
+    pub fn record(&mut self, Done { repo, proved, published }: Done) -> Option<RepoUrl> {
+        let report = |status, pull: Option<&Pull>, reason| {
+            let (number, url) = pull.map(|pull| (pull.number, pull.url.clone())).unzip();
+            PullReport { repository: repo.clone(), status, number, url, reason }
+        };
+        let mut pulls = self.repositories.remove(&repo).unwrap_or_default().pulls;
+        pulls.retain(|one| {
+            one.number.is_some() && matches!(one.status, PullStatus::Opened | PullStatus::Updated | PullStatus::Closed)
+        });
+        pulls.extend(
+            published.closed.into_iter().map(|(pull, reason)| report(PullStatus::Closed, Some(&pull), Some(reason))),
+        );
+        let again = published.fates.contains(&Fate::ProveAgain);
+
+        let mut fates = BTreeMap::new();
+        for (proved, fate) in proved.iter().zip(published.fates) {
+            let (new, marker) = match &fate {
+                Fate::Pull(status, pull) => (Some(report(*status, Some(pull), None)), pull.marker.as_ref()),
+                Fate::WouldOpen(marker) => (Some(report(PullStatus::Opened, None, None)), Some(&**marker)),
+                Fate::Deferred => {
+                    (Some(report(PullStatus::Deferred, None, Some("`pull_request.max_new` is reached.".into()))), None)
+                }
+                Fate::Overtaken | Fate::ProveAgain | Fate::Failed => (None, None),
+            };
+            let new = new.filter(|new| new.number.is_none() || pulls.iter().all(|old| old.number != new.number));
+            pulls.extend(new);
+            let warnings = proved.case(marker.and_then(|marker| marker.earlier.as_ref())).warnings;
+            fates.extend(proved.incidents.iter().map(|incident| (member(incident), (fate.clone(), warnings.clone()))));
+        }
+        self.repositories.insert(repo.clone(), Repository { fates, pulls, errors: published.errors });
+        again.then_some(repo)
+    }
+
+    pub fn into_pass(mut self, session: &Session, readings: &[Reading]) -> Pass {
+        let mut pass = Pass { dry_run: session.mode != Mode::Write, ..Pass::default() };
+        pass.errors.extend(session.clusters.iter().filter_map(|cluster| Some(cluster.as_ref().err()?.to_string())));
+        pass.errors.append(&mut self.errors);
+        for reading in readings {
+            pass.errors.extend(reading.problems.iter().cloned());
+            pass.rollbacks
+                .extend(reading.workloads.values().filter_map(|workload| self.entry(session, reading, workload)));
+        }
+        for (repo, repository) in self.repositories {
+            pass.errors.extend(repository.errors.iter().map(|error| format!("{repo}: {error}")));
+            if repository.fates.values().any(|(fate, _)| *fate == Fate::ProveAgain) {
+                pass.errors.push(format!("{repo}: a branch moved each time a revert was proved. Run trueup again."));
+            }
+            pass.pull_requests.extend(repository.pulls);
+        }
+        let unlisted =
+            readings.iter().flat_map(|reading| reading.workloads.values()).filter_map(|one| one.assessment.due);
+        pass.next_due = pass.rollbacks.iter().filter_map(|entry| entry.due).chain(unlisted).min();
+        pass.disagreeing_since = pass.rollbacks.iter().filter_map(|entry| entry.disagreeing_since).min();
+        pass
+    }
+
+    fn entry(&self, session: &Session, reading: &Reading, workload: &Workload) -> Option<Entry> {
+        let Workload { assessment, incident, found } = workload;
+        let action = match assessment.decision {
+            Decision::Live => return None,
+            Decision::Wait => Action::Wait,
+            Decision::Skip => Action::Skip,
+            Decision::Retry => Action::Retry,
+            Decision::Revert => Action::Revert,
+            Decision::Refuse(_) => Action::Refuse,
+        };
+        let entry = match incident {
+            Some(incident) => Entry::of(incident, action, &assessment.reason),
+            None => Entry::new(&reading.seen.identity, &assessment.workload, action, &assessment.reason),
+        };
+        let entry = Entry { due: assessment.due, retries: assessment.retries.len(), ..entry };
+        Some(match (&assessment.decision, found) {
+            (Decision::Refuse(refusal), _) | (_, Some(Found::Refuse(refusal))) => entry.refused(refusal),
+            (_, Some(Found::Skip(reason))) => Entry { disagreeing_since: None, ..entry.skipped(reason) },
+            (_, Some(Found::Proved(proof))) => {
+                let (entry, repo) = (entry.reverted(proof.revert()), &proof.revert().base.repo);
+                let fate =
+                    self.repositories.get(repo).zip(incident.as_ref()).and_then(|(one, it)| one.fates.get(&member(it)));
+                match (session.may_publish(repo), fate) {
+                    (Err(refusal), _) => entry.refused(&refusal),
+                    (Ok(()), Some((fate, warnings))) => with_fate(Entry { warnings: warnings.clone(), ..entry }, fate),
+                    (Ok(()), None) => entry,
+                }
+            }
+            (_, None) => entry,
+        })
+    }
+}
+
+fn with_fate(entry: Entry, fate: &Fate) -> Entry {
+    let soon = Timestamp::now().checked_add(SOON).ok();
+    match fate {
+        Fate::Pull(PullStatus::Declined, pull) => {
+            let reason = format!("a person closed pull request {}; reopen it to change that", pull.number);
+            Entry { pull_request: Some(pull.url.clone()), ..entry.skipped(&reason) }
+        }
+        Fate::Pull(_, pull) => Entry { pull_request: Some(pull.url.clone()), ..entry },
+        Fate::WouldOpen(_) => entry,
+        Fate::Overtaken => {
+            Entry { due: soon, ..entry.skipped("the cluster changed during the pass, so nothing was written") }
+        }
+        Fate::Deferred | Fate::ProveAgain | Fate::Failed => Entry { due: soon, ..entry },
+    }
+}

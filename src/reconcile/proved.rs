@@ -1,0 +1,97 @@
+//! A proof with the rollbacks that it reverts: what one pull request is made from.
+
+use std::sync::Arc;
+
+use sha2::{Digest, Sha256};
+
+use super::reading::{Reading, member};
+use crate::lifecycle::{Earlier, FailedValue, Proposal};
+use crate::model::{FileChange, RepoUrl, Warning};
+use crate::prove::Proof;
+use crate::report::{self, Case, Incident};
+
+/// Longer values are blocks of text, which nobody brings back byte for byte. The marker keeps only their file.
+const LONGEST_VALUE: usize = 300;
+const MOST_VALUES: usize = 50;
+
+pub struct Proved {
+    pub proof: Arc<Proof>,
+    pub incidents: Vec<Arc<Incident>>,
+    pub warnings: Vec<Warning>,
+}
+
+impl Proved {
+    /// Rollbacks that need the same edit share one, even when they are in different clusters.
+    pub fn all_in<'a>(repo: &RepoUrl, readings: impl Iterator<Item = &'a Reading<'a>>) -> Vec<Self> {
+        let mut all: Vec<Self> = Vec::new();
+        for workload in readings.flat_map(|reading| reading.workloads.values()) {
+            let (Some(proof), Some(incident)) = (workload.proof(), &workload.incident) else { continue };
+            let revert = proof.revert();
+            if revert.base.repo != *repo {
+                continue;
+            }
+            match all
+                .iter_mut()
+                .find(|one| one.proof.revert().base == revert.base && one.proof.revert().files == revert.files)
+            {
+                // Two contexts can lead to one cluster.
+                Some(same) if same.incidents.iter().any(|other| member(other) == member(incident)) => {}
+                Some(same) => {
+                    same.incidents.push(incident.clone());
+                    let new: Vec<_> =
+                        revert.findings.warnings.iter().filter(|one| !same.warnings.contains(one)).cloned().collect();
+                    same.warnings.extend(new);
+                }
+                None => all.push(Self {
+                    proof: proof.clone(),
+                    incidents: vec![incident.clone()],
+                    warnings: revert.findings.warnings.clone(),
+                }),
+            }
+        }
+        all.iter_mut().for_each(|one| one.incidents.sort_by_key(|incident| member(incident)));
+        all
+    }
+
+    pub fn base(&self) -> &str {
+        self.proof.revert().base.branch.as_deref().unwrap_or_default()
+    }
+
+    pub fn proposal(&self) -> Proposal {
+        let revert = self.proof.revert();
+        let mut failed: Vec<_> = (revert.edits.iter().take(MOST_VALUES))
+            .map(|edit| FailedValue {
+                path: edit.path.clone(),
+                value: if edit.from.len() > LONGEST_VALUE { String::new() } else { edit.from.clone() },
+            })
+            .collect();
+        failed.dedup();
+        Proposal {
+            members: self.incidents.iter().map(|incident| member(incident)).collect(),
+            base: self.base().into(),
+            content: digest(&revert.files),
+            failed,
+            shipped: revert.findings.shipped.as_ref().map(|commit| commit.id.clone()),
+            warnings: self.warnings.iter().map(|warning| warning.code.into()).collect(),
+        }
+    }
+
+    pub fn case<'a>(&'a self, earlier: Option<&'a Earlier>) -> Case<'a> {
+        let revert = self.proof.revert();
+        let came_back = earlier.map(|earlier| report::came_back(earlier, revert.findings.shipped.as_ref()));
+        let warnings = came_back.into_iter().chain(self.warnings.iter().cloned()).collect();
+        Case { incidents: self.incidents.iter().map(Arc::as_ref).collect(), revert, warnings, earlier }
+    }
+}
+
+/// Changes when the base moves under the edit, and not when it moves elsewhere.
+fn digest(files: &[FileChange]) -> String {
+    let mut hasher = Sha256::new();
+    for file in files {
+        for part in [Some(file.path.as_bytes()), file.before.as_deref(), file.after.as_deref()] {
+            hasher.update(part.map_or(u64::MAX, |part| part.len() as u64).to_be_bytes());
+            hasher.update(part.unwrap_or_default());
+        }
+    }
+    hex::encode(&hasher.finalize()[..12])
+}

@@ -1,0 +1,173 @@
+//! Brings one repository's pull requests in line with the proved reverts.
+//!
+//! Every write is ordered so that a kill after it leaves something that the next pass recognises and finishes.
+
+mod remote;
+#[cfg(test)]
+mod simulation;
+mod survey;
+mod write;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+pub use remote::{Failure, Remote, Result, Tip};
+use survey::Survey;
+
+use crate::lifecycle::{self, Home, Marker, Member, Policy, Proposal, Pull, Situation, Step};
+use crate::report::PullStatus;
+
+/// What became of a proposal.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Fate {
+    Pull(PullStatus, Box<Pull>),
+    /// A dry run would have opened this.
+    WouldOpen(Box<Marker>),
+    Deferred,
+    /// The cluster has changed since it was read.
+    Overtaken,
+    /// The base, the branch or the pull request has changed since it was read.
+    ProveAgain,
+    /// The cause is among the errors.
+    Failed,
+}
+
+#[derive(Debug, Default)]
+pub struct Published {
+    /// One for each proposal.
+    pub fates: Vec<Fate>,
+    /// With the reason.
+    pub closed: Vec<(Pull, String)>,
+    pub errors: Vec<String>,
+}
+
+pub struct Publisher<'a> {
+    pub remote: &'a dyn Remote,
+    pub proposals: &'a [Proposal],
+    pub policy: Policy,
+    /// How many more pull requests this pass may open, over all repositories.
+    pub allowance: &'a AtomicUsize,
+    pub dry_run: bool,
+}
+
+impl Publisher<'_> {
+    pub async fn publish(&self) -> Published {
+        let mut done = Published { fates: vec![Fate::Failed; self.proposals.len()], ..Published::default() };
+        match Survey::take(self.remote, self.proposals).await {
+            Ok(survey) => self.carry_out(&survey, &mut done).await,
+            Err(failure) => done.errors.push(failure.to_string()),
+        }
+        done
+    }
+
+    async fn carry_out(&self, survey: &Survey, done: &mut Published) {
+        let standing = |member: &Member| self.remote.standing(member);
+        let plan = lifecycle::plan(&Situation {
+            proposals: self.proposals,
+            open: &survey.open,
+            closed: &survey.closed,
+            standing: &standing,
+            policy: self.policy,
+        });
+        // Branches that must stay, and proposals whose members have not left another pull request after all.
+        let mut kept: Vec<_> = survey.open.iter().map(|(pull, _)| pull.branch.clone()).collect();
+        let mut unmoved: Vec<(&Proposal, Fate)> = Vec::new();
+
+        for (fate, home) in done.fates.iter_mut().zip(&plan.homes) {
+            match *home {
+                Home::Open(pull) => *fate = Fate::Pull(PullStatus::Unchanged, pull.clone().into()),
+                Home::Declined(pull) => {
+                    *fate = Fate::Pull(PullStatus::Declined, pull.clone().into());
+                    // While the rollback lasts, whoever said no can still reopen it.
+                    kept.push(pull.branch.clone());
+                }
+                Home::New(_) => {}
+            }
+        }
+        for (pull, marker, step) in &plan.steps {
+            let blocked = if let Step::Refresh { marker, .. } = step { stuck(&unmoved, marker) } else { None };
+            let fate = match blocked {
+                Some(fate) => fate,
+                None => self.step(pull, marker, step).await.unwrap_or_else(|failure| {
+                    done.errors.push(format!("{}: {failure}", pull.url));
+                    Fate::Failed
+                }),
+            };
+            match (step, fate) {
+                (Step::Refresh { proposal, .. }, fate @ Fate::Pull(..)) => done.fates[*proposal] = fate,
+                (Step::Refresh { proposal, .. }, fate) => {
+                    if fate != Fate::Failed {
+                        done.fates[*proposal] = fate.clone();
+                    }
+                    unmoved.push((&marker.proposal, fate));
+                }
+                (Step::Close { reason }, Fate::Pull(..)) => {
+                    done.closed.push(((*pull).clone(), reason.clone()));
+                    kept.iter().position(|branch| *branch == pull.branch).map(|at| kept.swap_remove(at));
+                }
+                (Step::Close { .. }, fate) => unmoved.push((&marker.proposal, fate)),
+                (Step::Hold | Step::HandOver, _) => {}
+            }
+        }
+        for (index, home) in plan.homes.iter().enumerate() {
+            let Home::New(marker) = home else { continue };
+            done.fates[index] = match stuck(&unmoved, marker) {
+                Some(fate) => fate,
+                None => self.open_within_allowance(index, marker, survey, done).await,
+            };
+            kept.push(survey.branch_for(&marker.proposal));
+        }
+        if self.dry_run {
+            return;
+        }
+        for branch in survey.branches.keys().filter(|branch| !kept.contains(branch)) {
+            if let Err(failure) = self.sweep(branch).await {
+                done.errors.push(format!("branch {branch}: {failure}"));
+            }
+        }
+    }
+
+    async fn step(&self, pull: &Pull, old: &Marker, step: &Step) -> Result<Fate> {
+        let became = |status| Fate::Pull(status, pull.clone().into());
+        match step {
+            Step::Close { .. } if self.dry_run => Ok(became(PullStatus::Closed)),
+            _ if self.dry_run => Ok(became(PullStatus::Updated)),
+            Step::Refresh { proposal, marker, replace } => {
+                self.refresh(pull, old, *proposal, marker, replace.as_ref()).await
+            }
+            Step::Hold => self.hold(pull, old).await.map(|()| became(PullStatus::Updated)),
+            Step::HandOver => self.hand_over(pull, old).await.map(|()| became(PullStatus::Updated)),
+            Step::Close { .. } if !self.remote.cluster_agrees(&old.proposal.members).await? => Ok(Fate::Overtaken),
+            Step::Close { reason } if self.close(pull, old, reason).await? => Ok(became(PullStatus::Closed)),
+            Step::Close { .. } => Ok(Fate::ProveAgain),
+        }
+    }
+
+    async fn open_within_allowance(
+        &self,
+        index: usize,
+        marker: &Marker,
+        survey: &Survey,
+        done: &mut Published,
+    ) -> Fate {
+        if self.allowance.try_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)).is_err() {
+            return Fate::Deferred;
+        }
+        if self.dry_run {
+            return Fate::WouldOpen(marker.clone().into());
+        }
+        let fate = self.open(index, marker, survey, &mut done.errors).await.unwrap_or_else(|failure| {
+            done.errors.push(failure.to_string());
+            Fate::Failed
+        });
+        // Otherwise a repository that rejects every write would use up the turn of all the others, pass after pass.
+        if !matches!(fate, Fate::Pull(..)) {
+            self.allowance.fetch_add(1, Ordering::SeqCst);
+        }
+        fate
+    }
+}
+
+/// Why a member of `marker` is still in the pull request that it was to leave.
+fn stuck(unmoved: &[(&Proposal, Fate)], marker: &Marker) -> Option<Fate> {
+    unmoved.iter().find(|(other, _)| other.overlaps(&marker.proposal)).map(|(_, fate)| fate.clone())
+}

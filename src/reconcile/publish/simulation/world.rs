@@ -1,0 +1,212 @@
+//! A cluster, a repository and a forge in memory, and what people and controllers do to them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use fastrand::Rng;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::lifecycle::tests::member;
+use crate::lifecycle::{Member, Proposal, Pull, State};
+use crate::model::CommitId;
+
+pub const NAMESPACES: [&str; 3] = ["a", "b", "c"];
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Phase {
+    Healthy,
+    Live,
+    Aborted,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Workload {
+    pub phase: Phase,
+    pub version: u32,
+    /// Whether git still declares `version`.
+    pub declared: bool,
+}
+
+/// What a pass reads at its start.
+#[derive(Debug, Clone)]
+pub struct Facts {
+    pub workloads: [Workload; 3],
+    /// The first two workloads take their version from one line.
+    pub shared: bool,
+    pub base: u32,
+    /// Changes when a commit touches the edited file.
+    pub file: u32,
+    pub warns: bool,
+}
+
+impl Facts {
+    pub fn rollback(&self, index: usize) -> Option<Member> {
+        let workload = self.workloads[index];
+        (workload.phase == Phase::Aborted).then(|| member(NAMESPACES[index], &format!("{index}v{}", workload.version)))
+    }
+
+    pub fn proposals(&self, scope: &[usize]) -> Vec<Proposal> {
+        let mut groups: BTreeMap<usize, Vec<Member>> = BTreeMap::new();
+        for &index in scope.iter().filter(|&&index| self.workloads[index].declared) {
+            if let Some(member) = self.rollback(index) {
+                groups.entry(if self.shared && index == 1 { 0 } else { index }).or_default().push(member);
+            }
+        }
+        let proposal = |members: Vec<Member>| Proposal {
+            content: format!("{}-{}-{}", self.file, members.len(), members[0].workload.namespace),
+            members,
+            base: "main".into(),
+            warnings: self.warns.then(|| "migration".into()).into_iter().collect(),
+            ..Proposal::default()
+        };
+        groups.into_values().map(proposal).collect()
+    }
+}
+
+pub fn index_of(member: &Member) -> usize {
+    NAMESPACES.iter().position(|namespace| *namespace == member.workload.namespace).unwrap()
+}
+
+#[derive(Debug, Clone)]
+pub struct Branch {
+    pub commit: CommitId,
+    pub content: String,
+    pub message: String,
+    pub time: Timestamp,
+    pub touched: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Record {
+    pub pull: Pull,
+    pub comments: Vec<&'static str>,
+    pub labelled: bool,
+    pub auto_merge: bool,
+    /// When a person closed it, and which rollbacks it named then.
+    pub declined: Option<(Timestamp, Vec<Member>)>,
+    pub opened: Timestamp,
+}
+
+impl Record {
+    pub fn members(&self) -> &[Member] {
+        &self.pull.marker.as_ref().unwrap().proposal.members
+    }
+}
+
+#[derive(Debug)]
+pub struct World {
+    pub rng: Rng,
+    pub now: Timestamp,
+    pub facts: Facts,
+    pub records: Vec<Record>,
+    pub branches: BTreeMap<String, Branch>,
+    /// Like Gitea, which takes two pull requests from one branch when they come at once.
+    pub accepts_duplicates: bool,
+    pub faulty: bool,
+    pub writes: usize,
+}
+
+impl World {
+    pub fn new(mut rng: Rng) -> Self {
+        let workloads = [Workload { phase: Phase::Healthy, version: 0, declared: true }; 3];
+        Self {
+            facts: Facts { workloads, shared: rng.bool(), base: 0, file: 0, warns: false },
+            accepts_duplicates: rng.bool(),
+            rng,
+            now: Timestamp::UNIX_EPOCH,
+            records: Vec::new(),
+            branches: BTreeMap::new(),
+            faulty: true,
+            writes: 0,
+        }
+    }
+
+    pub fn tick(&mut self) -> Timestamp {
+        self.now += SignedDuration::from_secs(1);
+        self.now
+    }
+
+    pub fn new_commit(&mut self) -> CommitId {
+        CommitId(self.tick().as_second().to_string())
+    }
+
+    pub fn open(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(|record| record.pull.state == State::Open)
+    }
+
+    pub fn ship_and_abort(&mut self, index: usize) {
+        let workload = &mut self.facts.workloads[index];
+        *workload = Workload { phase: Phase::Aborted, version: workload.version + 1, declared: true };
+        self.facts.base += 1;
+    }
+
+    /// Both forges close the pull requests of a branch that is deleted.
+    pub fn delete_branch(&mut self, name: &str) {
+        self.branches.remove(name);
+        let now = self.tick();
+        for record in
+            self.records.iter_mut().filter(|record| record.pull.branch == name && record.pull.state == State::Open)
+        {
+            record.pull.state = State::Closed(now);
+        }
+    }
+
+    pub fn merge(&mut self, at: usize) {
+        self.records[at].pull.state = State::Merged(self.tick());
+        self.facts.base += 1;
+        for member in self.records[at].members() {
+            let workload = &mut self.facts.workloads[index_of(member)];
+            workload.declared &= !member.fingerprint.0.ends_with(&format!("v{}", workload.version));
+        }
+    }
+
+    pub fn something_happens(&mut self) {
+        let now = self.tick();
+        let index = self.rng.usize(..3);
+        let open: Vec<_> = self.open().map(|record| record.pull.number as usize - 1).collect();
+        let phase = self.facts.workloads[index].phase;
+        match (self.rng.u32(..13), self.rng.choice(open)) {
+            (0 | 1, _) => self.ship_and_abort(index),
+            // A retry fails, or the reverted version is back.
+            (2 | 3, _) => {
+                self.facts.base += u32::from(!self.facts.workloads[index].declared);
+                self.facts.workloads[index] =
+                    Workload { phase: Phase::Aborted, declared: true, ..self.facts.workloads[index] };
+            }
+            (4, _) if phase == Phase::Aborted => self.facts.workloads[index].phase = Phase::Live,
+            (5, _) => self.facts.workloads[index].phase = Phase::Healthy,
+            (6, _) => (self.facts.workloads[index].declared, self.facts.base) = (false, self.facts.base + 1),
+            (7, _) => (self.facts.file, self.facts.base) = (self.facts.file + 1, self.facts.base + 1),
+            (8, _) => (self.facts.shared, self.facts.base) = (!self.facts.shared, self.facts.base + 1),
+            (9, _) => (self.facts.warns, self.facts.base) = (!self.facts.warns, self.facts.base + 1),
+            (10, Some(at)) => self.merge(at),
+            (11, Some(at)) => {
+                self.records[at].pull.state = State::Closed(now);
+                self.records[at].declined = Some((now, self.records[at].members().to_vec()));
+            }
+            (12, Some(at)) => {
+                let commit = self.new_commit();
+                let branch = self.branches.get_mut(&self.records[at].pull.branch).unwrap();
+                (branch.commit, branch.touched) = (commit, true);
+            }
+            _ => self.facts.base += 1,
+        }
+    }
+}
+
+impl fmt::Display for World {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{:?}", self.facts)?;
+        for record @ Record { pull, comments, auto_merge, .. } in &self.records {
+            let members: Vec<_> =
+                record.members().iter().map(|one| (&one.workload.namespace, &one.fingerprint.0)).collect();
+            let touched = self.branches.get(&pull.branch).map(|branch| branch.touched);
+            writeln!(
+                f,
+                "{} {:?} {} {members:?} {comments:?} auto {auto_merge} touched {touched:?}",
+                pull.number, pull.state, pull.branch
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,158 @@
+//! The writes that open, change and close a pull request.
+
+use super::survey::Survey;
+use super::{Failure, Fate, Publisher, Result};
+use crate::lifecycle::{self, Head, Marker, Notice, Pull, State, branch};
+use crate::model::CommitId;
+use crate::report::PullStatus;
+
+impl Publisher<'_> {
+    /// `errors` takes what goes wrong once the pull request exists.
+    pub(super) async fn open(
+        &self,
+        index: usize,
+        marker: &Marker,
+        survey: &Survey,
+        errors: &mut Vec<String>,
+    ) -> Result<Fate> {
+        let branch = survey.branch_for(&marker.proposal);
+        let left_behind = if survey.branches.contains_key(&branch) { self.remote.tip(&branch).await? } else { None };
+        if let Some(fate) = self.outdated(index).await? {
+            return Ok(fate);
+        }
+        let commit = match left_behind.map(|tip| tip.head) {
+            Some(Head::Own { commit, content }) if content == marker.proposal.content => Some(commit),
+            Some(Head::Own { commit, .. }) => self.remote.push(index, &branch, Some(&commit)).await?,
+            Some(Head::Touched) => None,
+            None => self.remote.push(index, &branch, None).await?,
+        };
+        if commit.is_none() {
+            return Ok(Fate::ProveAgain);
+        }
+        let marker = Marker { branch, commit, ..marker.clone() };
+        let pull = self.remote.create(index, &marker).await?;
+        if pull.marker.is_none() {
+            return Ok(Fate::Pull(PullStatus::Unchanged, pull.into()));
+        }
+        match self.settle(&pull, &marker).await {
+            Ok(Some(survivor)) => return Ok(Fate::Pull(PullStatus::Unchanged, survivor.into())),
+            Ok(None) => {}
+            Err(failure) => errors.push(format!("{}: {failure}", pull.url)),
+        }
+        Ok(Fate::Pull(PullStatus::Opened, pull.into()))
+    }
+
+    /// Gives way to an older pull request that another instance opened at the same moment, or else finishes this one.
+    async fn settle(&self, pull: &Pull, marker: &Marker) -> Result<Option<Pull>> {
+        let open = self.remote.open().await?.unwrap_or_default();
+        match lifecycle::survivor(&marker.proposal, &open).filter(|survivor| survivor.number < pull.number) {
+            Some(survivor) => {
+                self.close(pull, marker, &lifecycle::duplicate_of(survivor)).await.map(|_| Some(survivor.clone()))
+            }
+            None => self.finish(pull, marker).await.map(|()| None),
+        }
+    }
+
+    pub(super) async fn refresh(
+        &self,
+        pull: &Pull,
+        old: &Marker,
+        index: usize,
+        marker: &Marker,
+        replace: Option<&CommitId>,
+    ) -> Result<Fate> {
+        if old.auto_merge && !marker.auto_merge {
+            optional(pull, self.remote.auto_merge(pull, None).await)?;
+        }
+        if let Some(fate) = self.outdated(index).await? {
+            return Ok(fate);
+        }
+        let mut marker = marker.clone();
+        if replace.is_some() {
+            marker.commit = self.remote.push(index, &pull.branch, replace).await?;
+            if marker.commit.is_none() {
+                return Ok(Fate::ProveAgain);
+            }
+        }
+        let pull = if marker == *old { pull.clone() } else { self.remote.describe(pull, index, &marker).await? };
+        self.finish(&pull, &marker).await?;
+        Ok(Fate::Pull(PullStatus::Updated, pull.into()))
+    }
+
+    /// The last look before a write.
+    async fn outdated(&self, index: usize) -> Result<Option<Fate>> {
+        if !self.remote.cluster_agrees(&self.proposals[index].members).await? {
+            return Ok(Some(Fate::Overtaken));
+        }
+        Ok(self.remote.base_moved(index).await?.then_some(Fate::ProveAgain))
+    }
+
+    /// Done once, so that trueup never puts back a label or a reviewer that someone took off.
+    async fn finish(&self, pull: &Pull, marker: &Marker) -> Result<()> {
+        if !marker.pending || pull.state != State::Open {
+            return Ok(());
+        }
+        optional(pull, self.remote.label(pull).await)?;
+        optional(pull, self.remote.request_reviews(pull).await)?;
+        if marker.auto_merge {
+            optional(pull, self.remote.auto_merge(pull, marker.commit.as_ref()).await)?;
+        }
+        self.remote.mark(pull, &Marker { pending: false, ..marker.clone() }).await
+    }
+
+    pub(super) async fn hold(&self, pull: &Pull, marker: &Marker) -> Result<()> {
+        optional(pull, self.remote.auto_merge(pull, None).await)?;
+        self.remote.mark(pull, &Marker { auto_merge: false, ..marker.clone() }).await
+    }
+
+    pub(super) async fn hand_over(&self, pull: &Pull, marker: &Marker) -> Result<()> {
+        if marker.auto_merge {
+            optional(pull, self.remote.auto_merge(pull, None).await)?;
+        }
+        self.ensure_said(pull, &Notice::Touched).await?;
+        self.remote.mark(pull, &Marker { auto_merge: false, touched: true, ..marker.clone() }).await
+    }
+
+    pub(super) async fn close(&self, pull: &Pull, marker: &Marker, reason: &str) -> Result<bool> {
+        let closed = self.remote.close(pull, &Marker { withdrawn: Some(reason.into()), ..marker.clone() }).await?;
+        if closed {
+            self.ensure_said(pull, &Notice::Closed { reason: reason.into() }).await?;
+        }
+        Ok(closed)
+    }
+
+    async fn ensure_said(&self, pull: &Pull, notice: &Notice) -> Result<()> {
+        if self.remote.has_said(pull, notice.tag()).await? { Ok(()) } else { self.remote.say(pull, notice).await }
+    }
+
+    /// Deletes a branch that has served its purpose. It goes last, so it also shows where a comment may be missing.
+    pub(super) async fn sweep(&self, name: &str) -> Result<()> {
+        let Some(tip) = self.remote.tip(name).await? else { return Ok(()) };
+        let Head::Own { commit, .. } = &tip.head else { return Ok(()) };
+        let scopes = &tip.trailers.scopes;
+        if scopes.is_empty() || !scopes.iter().all(|(cluster, namespace)| self.remote.in_scope(cluster, namespace)) {
+            return Ok(());
+        }
+        let pulls = self.remote.pulls_from(name, &tip.trailers.base).await?;
+        if !branch::is_finished(&pulls, tip.time, self.remote.now()) {
+            return Ok(());
+        }
+        for pull in &pulls {
+            if let Some(reason) = pull.marker.as_ref().and_then(|marker| marker.withdrawn.clone()) {
+                self.ensure_said(pull, &Notice::Closed { reason }).await?;
+            }
+        }
+        self.remote.delete(name, commit).await
+    }
+}
+
+/// A reviewer who does not exist, or a repository without auto-merge, is no reason to fail every pass from now on.
+fn optional(pull: &Pull, result: Result<()>) -> Result<()> {
+    match result {
+        Err(Failure::Rejected(why)) => {
+            tracing::warn!("{}: {why}", pull.url);
+            Ok(())
+        }
+        other => other,
+    }
+}
