@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use http::{Method, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
-use kube::config::KubeConfigOptions;
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::Value;
@@ -58,12 +58,17 @@ impl Api {
         let failed =
             |error: &dyn std::error::Error| Error::Connect { cluster: name.clone(), problem: code(in_full(error)) };
         let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
-        let mut settings = match kube::Config::from_kubeconfig(&options).await {
+        let file = config.cluster.kubeconfig.as_deref();
+        let chosen =
+            context.is_some() || file.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|it| !it.is_empty());
+        let load = async {
+            kube::Config::from_custom_kubeconfig(file.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?, &options)
+                .await
+        };
+        let mut settings = match load.await {
             Ok(settings) => settings,
             // A kubeconfig that was asked for and is broken must not silently mean the pod's own cluster.
-            Err(error) if context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|it| !it.is_empty()) => {
-                return Err(failed(&error));
-            }
+            Err(error) if chosen => return Err(failed(&error)),
             Err(error) => kube::Config::incluster().map_err(|_| failed(&error))?,
         };
         settings.default_retry = false;

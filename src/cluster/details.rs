@@ -112,7 +112,7 @@ pub async fn read_config_maps(api: &Api, hub: Option<&Api>, seen: &mut Observati
         }
     }
     let homes = seen.objects.of(Kind::APPLICATION).map(|app| app.text("/status/controllerNamespace"));
-    let homes: BTreeSet<_> = homes.map(|home| home.unwrap_or("argocd")).collect();
+    let homes: BTreeSet<_> = homes.map(|home| home.unwrap_or(&config.argocd.namespace)).collect();
     let argo_cd = homes.into_iter().map(|home| Need::named(Kind::CONFIG_MAP, home, "argocd-cm")).collect();
 
     let mut answers = fetch_all(api, flux, seen).await;

@@ -168,7 +168,8 @@ impl Live {
             other => return other,
         };
         let cluster = &self.config.cluster;
-        let namespaces = cluster.namespaces.iter().chain(&cluster.app_namespaces);
+        let namespaces =
+            cluster.namespaces.iter().chain(&cluster.app_namespaces).chain([&self.config.argocd.namespace]);
         let mut allowed: Option<Vec<Object>> = None;
         for namespace in namespaces.collect::<BTreeSet<_>>() {
             match api.list(kind, namespace, None, keep).await {

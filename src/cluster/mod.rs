@@ -64,6 +64,9 @@ impl Cluster {
             // One name for several clusters would make them close each other's pull requests.
             let shared = config.cluster.name.take().filter(|_| config.cluster.contexts.len() == 1);
             config.cluster.name = context.name.clone().or(shared);
+            if !context.destinations.is_empty() {
+                config.argocd.destinations = context.destinations.clone();
+            }
         }
         let live = Live::connect(context.map(|context| context.context.as_str()), &config).await?;
         Ok(Self { source: Source::Live(Box::new(live)), config })

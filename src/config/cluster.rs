@@ -1,5 +1,7 @@
 //! Which clusters and namespaces to read.
 
+use std::path::PathBuf;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +17,9 @@ pub struct ClusterConfig {
     pub namespaces: Vec<String>,
     /// Where else to look for Applications and Flux objects when trueup may not list them across the cluster.
     pub app_namespaces: Vec<String>,
-    /// Read each of these kubeconfig contexts. Empty means the current context, or the pod's own account.
+    /// The kubeconfig file. Default: `KUBECONFIG`, then `~/.kube/config`, then the pod's own account.
+    pub kubeconfig: Option<PathBuf>,
+    /// Read each of these kubeconfig contexts. Empty means the current one.
     pub contexts: Vec<ContextConfig>,
     /// The kubeconfig context of an Argo CD that deploys to these clusters from outside.
     pub hub: Option<String>,
@@ -33,6 +37,7 @@ impl Default for ClusterConfig {
             name: None,
             namespaces: Vec::new(),
             app_namespaces: vec!["argocd".into(), "flux-system".into()],
+            kubeconfig: None,
             contexts: Vec::new(),
             hub: None,
             skip_kinds: Vec::new(),

@@ -69,8 +69,10 @@ pub fn judge(cause: &Cause, races: &[String]) -> Triage {
             // Of equals the first, which `max_by_key` alone would not give.
             metrics.rev().max_by_key(|triage| triage.verdict).unwrap_or_else(|| {
                 // The run is gone or never measured, and the controller's message is all there is.
-                let unmeasured = !cause.detail.contains("assessed Failed");
-                let verdict = if unmeasured { errors::classify(&cause.detail, races).0 } else { Verdict::Unclear };
+                let error = cause.detail.split_once("Error Message:").map(|(_, error)| error);
+                // What comes before the error names the metric, which may be called anything.
+                let error = error.or(Some(cause.detail.as_str()).filter(|detail| !detail.contains("Metric \"")));
+                let verdict = error.map_or(Verdict::Unclear, |error| errors::classify(error, races).0);
                 Triage::new(verdict, quoting("the analysis failed"))
             })
         }

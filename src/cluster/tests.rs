@@ -1,1 +1,0 @@
-//! Snapshots as people save them, and a real API server.

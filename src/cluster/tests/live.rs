@@ -1,0 +1,157 @@
+//! Reading a real API server.
+
+use super::*;
+use crate::config::ContextConfig;
+use crate::model::{Change, ObjectRef, Trigger};
+
+fn rollback(seen: &Observation, config: &Config) -> Rollback {
+    assert_eq!(seen.problems, [""; 0]);
+    let assessment = assess(seen, config).remove(0);
+    assessment.rollback.unwrap_or_else(|| panic!("{}", assessment.reason))
+}
+
+#[tokio::test]
+async fn a_cluster_and_its_snapshot_look_alike() {
+    let Some(kube) = kube() else { return };
+    let mut story = Incident::new("alike", URL);
+    story.others.push(objects::object("v1", "Secret", "alike", "cart", json!({"stringData": {"key": "hunter2"}})));
+    story.runs[0]["spec"]["metrics"][0]["provider"] =
+        json!({"web": {"url": "http://m", "headers": [{"key": "k", "value": "hunter2"}]}});
+    kube.create_all(&story.objects());
+    let config = config(kube, "alike");
+    let cluster = connect(&config).await;
+    let live = cluster.observe().await.unwrap();
+    assert_eq!(live.identity, kube.must("GET", "/api/v1/namespaces/kube-system", &Value::Null)["metadata"]["uid"]);
+    assert_eq!(live.objects.find(Kind::APPLICATION, "argocd", "alike").unwrap().items("/status/resources").len(), 1);
+
+    let printed = to_list(&cluster.survey().await.unwrap().objects).to_string();
+    assert!(!printed.contains("hunter2") && !printed.contains("\"Secret\""));
+    let saved = Cluster::from_bytes("saved", printed.as_bytes(), &config).unwrap().observe().await.unwrap();
+    assert_eq!(rollback(&saved, &config), rollback(&live, &config));
+}
+
+#[tokio::test]
+async fn a_long_list_is_paged_and_healthy_rollouts_cost_little() {
+    let Some(kube) = kube() else { return };
+    let mut story = Incident::new("paged", URL);
+    kube.create_all(&story.objects());
+    story.status(objects::promoted());
+    for n in 0..510 {
+        // These sort before `cart`, and the first has no status yet.
+        story.rollout["metadata"]["name"] = format!("a{n}").into();
+        let mut rollout = story.rollout.clone();
+        rollout.as_object_mut().unwrap().retain(|key, _| key != "status" || n % 100 == 1);
+        kube.create(&rollout);
+    }
+    let config = config(kube, "paged");
+    let seen = connect(&config).await.observe().await.unwrap();
+    assert_eq!(seen.objects.of(Kind::ROLLOUT).count(), 511);
+    assert!(seen.objects.find(Kind::ROLLOUT, "paged", "a1").unwrap().at("/spec").is_null());
+    let listed = assess(&seen, &config).into_iter().filter(|assessment| assessment.decision != Decision::Live);
+    assert_eq!(listed.map(|assessment| assessment.workload.name).collect::<Vec<_>>(), ["cart"]);
+}
+
+#[tokio::test]
+async fn the_owner_of_an_abort_survives_slimming() {
+    let Some(kube) = kube() else { return };
+    let mut story = Incident::new("by-hand", URL);
+    story.abort(minutes_ago(10), "");
+    kube.create_all(&story.objects());
+    let config = config(kube, "by-hand");
+    assert_eq!(rollback(&connect(&config).await.observe().await.unwrap(), &config).cause.trigger, Trigger::Person);
+}
+
+#[tokio::test]
+async fn a_release_brings_its_workloads_its_values_and_sources_of_any_version() {
+    let Some(kube) = kube() else { return };
+    let [mut release, deployment] = objects::stalled_release("flux", minutes_ago(10), "failed");
+    release["spec"]["valuesFrom"] =
+        json!([{"kind": "ConfigMap", "name": "values"}, {"kind": "Secret", "name": "hidden"}]);
+    let map = |name| objects::object("v1", "ConfigMap", "flux", name, json!({}));
+    let source =
+        objects::object("source.toolkit.fluxcd.io/v1beta2", "OCIRepository", "flux-elsewhere", "charts", json!({}));
+    kube.create_all(&[release, deployment, map("values"), map("hidden"), source]);
+    let config = config(kube, "flux");
+    let seen = connect(&config).await.observe().await.unwrap();
+    assert!(matches!(rollback(&seen, &config).change, Change::Release { workloads, .. } if workloads.len() == 1));
+    assert_eq!(seen.objects.within(Kind::CONFIG_MAP, "flux").map(Object::name).collect::<Vec<_>>(), ["values"]);
+    assert!(seen.objects.find(Kind::OCI_REPOSITORY, "flux-elsewhere", "charts").is_some());
+}
+
+#[tokio::test]
+async fn a_namespaced_account_finds_its_apps_but_needs_a_name_to_write() {
+    let Some(kube) = kube() else { return };
+    kube.create_all(&Incident::new("narrow", URL).objects());
+    let mut config = config_with_rules(kube, "narrow", &READ);
+    let cluster = connect(&config).await;
+    let seen = cluster.observe().await.unwrap();
+    assert_eq!(rollback(&seen, &config).workload.namespace, "narrow");
+    assert!(seen.objects.find(Kind::APPLICATION, "argocd", "narrow").is_some());
+    assert!(cluster.ensure_named(&seen).unwrap_err().to_string().contains("set `cluster.name`"));
+
+    config.cluster.name = Some("prod".into());
+    let cluster = connect(&config).await;
+    cluster.ensure_named(&cluster.observe().await.unwrap()).unwrap();
+}
+
+#[tokio::test]
+async fn what_is_forbidden_is_reported_and_never_taken_for_absent() {
+    let Some(kube) = kube() else { return };
+    kube.create_all(&Incident::new("forbidden", URL).objects());
+    let mut config = config_with_rules(kube, "forbidden", &[("argoproj.io", "rollouts", "list")]);
+    let flux = ["HelmRelease", "Kustomization", "GitRepository", "HelmRepository", "OCIRepository", "HelmChart"];
+    config.cluster.skip_kinds = flux.map(String::from).into();
+    let seen = connect(&config).await.observe().await.unwrap();
+    let about = |plural| seen.problems.iter().any(|problem| problem.contains(&format!("list the {plural}")));
+    assert_eq!((about("canaries"), about("replicasets"), about("helmreleases")), (true, true, false));
+    let covers = |kind| seen.covers(&ObjectRef::new(kind, "forbidden", "cart"));
+    assert_eq!(detect::WORKLOADS.map(covers), [true, false, false]);
+    let assessment = assess(&seen, &config).remove(0);
+    assert_eq!((assessment.decision, assessment.undecided), (Decision::Skip, true));
+}
+
+#[tokio::test]
+async fn a_context_that_cannot_be_read_hides_no_other() {
+    let Some(kube) = kube() else { return };
+    let mut config = config(kube, "contexts");
+    let context =
+        |context: &str| ContextConfig { context: context.into(), name: Some(context.into()), destinations: vec![] };
+    config.cluster.contexts = vec![context("missing"), context("test")];
+    config.cluster.hub = Some("test".into());
+    let mut clusters = open(&config, None).await;
+    assert_eq!(clusters.pop().unwrap().unwrap().observe().await.unwrap().identity, "test");
+    assert!(clusters.pop().unwrap().err().unwrap().to_string().contains("context `missing`"));
+
+    config.cluster.contexts.clear();
+    config.cluster.kubeconfig = Some(kube.kubeconfig_with("contexts", "expired"));
+    assert!(connect(&config).await.observe().await.unwrap_err().to_string().contains("401"));
+}
+
+#[tokio::test]
+async fn a_server_that_never_answers_meets_the_deadline() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let kubeconfig = json!({
+        "current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", silent.local_addr().unwrap())}}],
+    });
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, kubeconfig.to_string()).unwrap();
+    let mut config = Config::default();
+    (config.cluster.kubeconfig, config.cluster.timeout) = (Some(file.path().into()), "20ms".parse().unwrap());
+    config.backoff.enabled = false;
+    assert!(connect(&config).await.observe().await.unwrap_err().to_string().contains("no answer"));
+}
+
+#[tokio::test]
+async fn an_abort_that_does_not_stick_is_not_confirmed() {
+    let Some(kube) = kube() else { return };
+    let story = Incident::new("unstuck", URL);
+    kube.create_all(&story.objects());
+    let config = config(kube, "unstuck");
+    let cluster = connect(&config).await;
+    let seen = cluster.observe().await.unwrap();
+    let rollback = rollback(&seen, &config);
+    assert!(cluster.confirm(&seen, &rollback, Timestamp::now()).await.unwrap());
+    kube.set_status(&story.rollout, json!({"abort": false, "phase": "Paused"}));
+    assert!(!cluster.confirm(&seen, &rollback, Timestamp::now()).await.unwrap());
+}

@@ -1,1 +1,0 @@
-//! Each trap in what the controllers leave behind.
