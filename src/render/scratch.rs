@@ -41,7 +41,10 @@ pub fn run(job: &Job, config: &RenderConfig) -> Result<Arc<Output>, Refusal> {
     };
     let name = code(program.display());
     process.run().map(|text| Arc::new(Output::new(text))).map_err(|error| match &error {
-        process::Error::Missing | process::Error::Io(_) => {
+        process::Error::Io(cause) if matches!(cause.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::ArgumentListTooLong) => {
+ Refusal::new(Code::RenderFailed, format!("{name} {error}"), "Shorten the app's parameters, and keep NUL out of them.")
+}
+process::Error::Missing | process::Error::Io(_) => {
             Refusal::new(Code::ToolMissing, format!("{name} {error}"), format!("Install it, or give its path in `{setting}`."))
         }
         process::Error::TooSlow(_) => {

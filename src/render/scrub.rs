@@ -77,12 +77,17 @@ fn collect(value: &Value, secret: bool, found: &mut Vec<String>) {
             let in_secret = value["kind"] == "Secret" || value["name"].as_str().is_some_and(is_sensitive);
             for (key, value) in fields {
                 let holds_data = in_secret && ["data", "stringData", "value"].contains(&key.as_str());
-                collect(value, secret || holds_data || is_sensitive(key), found);
+                // A Secret's name is no secret, and an error is little use without names.
+                let is_name = key == "name";
+                match value {
+                    Value::Object(data) if holds_data => data.values().for_each(|value| collect(value, true, found)),
+                    _ => collect(value, !is_name && (secret || holds_data || is_sensitive(key)), found),
+                }
             }
         }
         Value::Array(items) => items.iter().for_each(|item| collect(item, secret, found)),
         Value::String(text) if secret => {
-            let lines = text.lines().map(str::trim);
+            let lines = text.lines().map(|line| line.trim().trim_start_matches(['*', '&', '!']));
             found.extend(
                 lines.flat_map(|line| [line, line.split_once('=').map_or("", |(_, value)| value)]).map(String::from),
             );
@@ -96,4 +101,5 @@ fn collect(value: &Value, secret: bool, found: &mut Vec<String>) {
 fn is_sensitive(name: &str) -> bool {
     let name = name.to_lowercase().replace(['_', '-'], "");
     SENSITIVE.iter().any(|word| name.contains(word))
+        && !["name", "ref", "existingsecret"].iter().any(|end| name.ends_with(end))
 }

@@ -16,6 +16,8 @@ mod owner;
 mod plan;
 mod read;
 mod scope;
+#[cfg(test)]
+mod tests;
 
 pub use job::*;
 pub use owner::owner;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::failure::{broken, invalid_yaml, too_large, unsupported};
 use crate::model::text::code;
-use crate::model::{Bytes, EntryKind, Files, Refusal, RepoUrl, join, relative};
+use crate::model::{Bytes, EntryKind, Files, Object, Refusal, RepoUrl, join, relative};
 use crate::yaml;
 
 pub const MOST_FILE_BYTES: usize = 16 << 20;
@@ -152,6 +152,15 @@ pub fn document(path: &str, content: &[u8]) -> Result<Value, Refusal> {
 
 pub fn to_yaml(value: &Value) -> Bytes {
     yaml::to_string(value).into_bytes().into()
+}
+
+pub fn to_stream(objects: &[Object]) -> Bytes {
+    objects
+        .iter()
+        .map(|object| format!("---\n{}\n", yaml::to_string(object.value())))
+        .collect::<String>()
+        .into_bytes()
+        .into()
 }
 
 /// The strings in a list.

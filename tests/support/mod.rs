@@ -5,3 +5,4 @@ pub mod cluster;
 pub mod forge;
 pub mod repo;
 pub mod tools;
+pub mod web;

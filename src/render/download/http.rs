@@ -2,12 +2,14 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+use jiff::Timestamp;
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderName, LOCATION};
 use reqwest::{Certificate, Client, StatusCode, redirect};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::unavailable;
+use crate::backoff::{Backoff, Failure};
 use crate::config::{Config, RenderConfig, Trust};
 use crate::model::text::code;
 use crate::model::{Code, Refusal};
@@ -16,6 +18,17 @@ const MOST_REDIRECTS: usize = 10;
 
 pub struct Http {
     config: RenderConfig,
+    backoff: Backoff,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Fault(Refusal, Failure);
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal, Failure::Permanent)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -49,17 +62,17 @@ impl Response {
     }
 
     pub fn content(self) -> Result<Vec<u8>, Refusal> {
-        if self.status.is_success() {
-            Ok(self.body)
-        } else {
-            Err(unavailable(format!("{} answered {}", shown(&self.url), self.status)))
-        }
+        if self.status.is_success() { Ok(self.body) } else { Err(self.refusal()) }
+    }
+
+    fn refusal(&self) -> Refusal {
+        unavailable(format!("{} answered {}", shown(&self.url), self.status))
     }
 }
 
 impl Http {
     pub fn new(config: &Config) -> Self {
-        Self { config: config.render.clone() }
+        Self { config: config.render.clone(), backoff: Backoff::new(&config.backoff) }
     }
 
     pub fn trust(&self, url: &Url) -> Result<Trust, Refusal> {
@@ -89,7 +102,11 @@ impl Http {
     async fn follow(&self, request: &Request<'_>) -> Result<Response, Refusal> {
         let mut url = request.url.clone();
         for _ in 0..=MOST_REDIRECTS {
-            let response = self.hop(&url, request).await?;
+            let response = self
+                .backoff
+                .run("download", |fault: &Fault| fault.1, || self.hop(&url, request))
+                .await
+                .map_err(|fault| fault.0)?;
             match response
                 .header(LOCATION)
                 .filter(|_| response.status.is_redirection())
@@ -102,11 +119,15 @@ impl Http {
         Err(unavailable(format!("{} redirects more than {MOST_REDIRECTS} times", shown(request.url))))
     }
 
-    async fn hop(&self, url: &Url, request: &Request<'_>) -> Result<Response, Refusal> {
+    async fn hop(&self, url: &Url, request: &Request<'_>) -> Result<Response, Fault> {
         let failed = |error: reqwest::Error| {
             let error = error.without_url();
             let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-            unavailable(format!("{} could not be read: {}", shown(url), code(causes.last().unwrap_or(&error))))
+            let reason = format!("{} could not be read: {}", shown(url), code(causes.last().unwrap_or(&error)));
+            Fault(
+                unavailable(reason),
+                if error.is_builder() { Failure::Permanent } else { Failure::of_connection(&error) },
+            )
         };
         let addresses = self.addresses(url)?;
         let mut client = Client::builder().redirect(redirect::Policy::none()).user_agent("trueup");
@@ -131,10 +152,18 @@ impl Http {
                     Code::LimitExceeded,
                     reason,
                     "Keep a copy of the chart or file in git, or revert by hand.",
-                ));
+                )
+                .into());
             }
         }
-        Ok(Response { url: url.clone(), status: response.status(), headers: response.headers().clone(), body })
+        let response =
+            Response { url: url.clone(), status: response.status(), headers: response.headers().clone(), body };
+        match Failure::of_http(response.status.as_u16(), &response.headers, "", Timestamp::now()) {
+            failure if failure != Failure::Permanent && response.status.as_u16() >= 400 => {
+                Err(Fault(response.refusal(), failure))
+            }
+            _ => Ok(response),
+        }
     }
 
     /// The client may connect to these and no others. Where only a proxy can resolve names there are none, so the

@@ -25,7 +25,7 @@ pub fn config_digest(values: &Value) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(print(values))))
 }
 
-pub(in crate::trace) fn print(values: &Value) -> String {
+fn print(values: &Value) -> String {
     let mut printer = Printer::default();
     if values.as_object().is_some_and(|map| !map.is_empty()) {
         printer.collection(values, 0);

@@ -7,7 +7,7 @@ use super::{source, values};
 use crate::model::{Json, Kind, Object, Refusal, join};
 use crate::trace::helm::{Chart, Input, Options, Release, remote_chart};
 use crate::trace::plan::{Plan, Source};
-use crate::trace::read::{Reader, scalar, strings, to_yaml};
+use crate::trace::read::{Reader, scalar, strings};
 use crate::trace::{Context, Renderer, kustomize};
 
 pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
@@ -81,9 +81,7 @@ pub fn post_render(objects: Vec<Object>, steps: &[Value], renderer: &dyn Rendere
     let (hooks, mut objects): (Vec<_>, Vec<_>) =
         objects.into_iter().partition(|object| object.annotation("helm.sh/hook").is_some());
     for step in steps {
-        let documents: Vec<_> = objects.iter().map(|object| to_yaml(object.value())).collect();
-        let job =
-            kustomize::transform(documents.join(&b"\n---\n"[..]).into(), step.items("/patches"), step.items("/images"));
+        let job = kustomize::transform(&objects, step.items("/patches"), step.items("/images"));
         objects = renderer.run(&job)?.objects()?;
     }
     objects.extend(hooks);

@@ -81,10 +81,8 @@ impl Variables {
 
     /// One `${…}` at the start of `text`.
     fn reference<'a>(&self, text: &'a str, depth: usize) -> Result<(String, &'a str), Fault> {
-        const OPERATORS: [&str; 20] = [
-            ":-", ":=", ":?", ":+", "=", "-", ":", "^^", "^", ",,", ",", "##", "#", "%%", "%", "//", "/#", "/%", "/",
-            "",
-        ];
+        const OPERATORS: [&str; 19] =
+            [":-", ":=", ":?", ":+", "=", ":", "^^", "^", ",,", ",", "##", "#", "%%", "%", "//", "/#", "/%", "/", ""];
         let (counted, inner) = text[2..].strip_prefix('#').map_or((false, &text[2..]), |inner| (true, inner));
         let (name, rest) =
             inner.split_at(inner.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(inner.len()));
@@ -101,7 +99,7 @@ impl Variables {
         };
         let well_formed = !name.is_empty() && (!operator.is_empty() || first.is_empty());
         let rest = rest.strip_prefix('}').filter(|_| well_formed).ok_or(Fault::Syntax)?;
-        let has_default = OPERATORS[..6].contains(&operator);
+        let has_default = OPERATORS[..5].contains(&operator);
         let value = match self.known.get(name) {
             None if self.incomplete && !has_default => text[..text.len() - rest.len()].into(),
             value => match value.map_or("", String::as_str) {

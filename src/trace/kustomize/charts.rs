@@ -1,14 +1,22 @@
 //! A kustomization's `helmCharts`. trueup runs helm itself and gives kustomize the output as a resource, because
 //! `--enable-helm` would let a repository choose helm's arguments and the hosts that it calls.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Pending;
 use super::closure::{Closure, Site, is_web};
-use crate::model::{Json, Refusal, join};
+use crate::model::{Bytes, Json, Object, Refusal, join};
 use crate::trace::Download;
 use crate::trace::helm::{Chart, Input, Options, Release, remote_chart, web_url};
-use crate::trace::read::{scalar, strings};
+use crate::trace::output::merge;
+use crate::trace::read::{scalar, strings, to_stream};
+
+/// Marks a chart's output as kustomize does, which from 5.8 keeps `namespace` from rewriting it.
+pub fn as_resource(mut objects: Vec<Object>) -> Bytes {
+    let mark = json!({"metadata": {"annotations": {"internal.config.kubernetes.io/helm-generated": "true"}}});
+    objects.iter_mut().for_each(|object| merge(object.value_mut(), &mark));
+    to_stream(&objects)
+}
 
 impl Closure<'_> {
     /// Takes the charts out of the kustomization, and returns the resources that stand for them.

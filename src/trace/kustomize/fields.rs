@@ -117,7 +117,13 @@ pub fn at<'a>(value: &'a mut Value, path: &[&str]) -> Vec<&'a mut Value> {
         (Value::Null, _) => Vec::new(),
         (value, []) => vec![value],
         (Value::Object(fields), [name, rest @ ..]) => {
-            fields.iter_mut().filter(|(key, _)| same_name(key, name)).flat_map(|(_, value)| at(value, rest)).collect()
+            let below = |(key, value): (&String, &'a mut Value)| match key.as_str() {
+                // kustomize prints a plugin's settings and reads them again, which turns this key into a merge.
+                "<<" => at(value, path),
+                key if same_name(key, name) => at(value, rest),
+                _ => Vec::new(),
+            };
+            fields.iter_mut().flat_map(below).collect()
         }
         _ => Vec::new(),
     }

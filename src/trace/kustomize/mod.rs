@@ -17,10 +17,10 @@ use serde_json::{Value, json};
 
 use super::failure::broken;
 use super::plan::diagnose;
-use super::read::{Reader, document, to_yaml};
+use super::read::{Reader, document, to_stream, to_yaml};
 use super::{Context, Download, Job, Layout, Output, Renderer, Tool, Tree, helm};
 use crate::model::text::code;
-use crate::model::{Bytes, EntryKind, Files, Refusal, join};
+use crate::model::{Bytes, EntryKind, Files, Object, Refusal, join};
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
@@ -98,7 +98,7 @@ impl Build {
         for (path, pending) in &self.pending {
             let content = match pending {
                 Pending::Download(download) => renderer.download(download)?,
-                Pending::Chart(release) => release.run(renderer)?.text.clone(),
+                Pending::Chart(release) => charts::as_resource(release.run(renderer)?.objects()?),
             };
             files.insert(path.clone(), content);
         }
@@ -108,11 +108,14 @@ impl Build {
 }
 
 /// Applies inline patches and image overrides to manifests.
-pub fn transform(manifests: Bytes, patches: &[Value], images: &[Value]) -> Job {
+pub fn transform(manifests: &[Object], patches: &[Value], images: &[Value]) -> Job {
     let inline = |patch: &Value| json!({"patch": patch["patch"], "target": patch["target"]});
     let patches: Vec<_> = patches.iter().map(inline).collect();
     let kustomization = json!({"resources": ["manifests.yaml"], "patches": patches, "images": images});
-    job(".", Tree::from([("manifests.yaml".into(), manifests), (FILE_NAMES[0].into(), to_yaml(&kustomization))]))
+    job(
+        ".",
+        Tree::from([("manifests.yaml".into(), to_stream(manifests)), (FILE_NAMES[0].into(), to_yaml(&kustomization))]),
+    )
 }
 
 fn job(root: &str, files: Tree) -> Job {

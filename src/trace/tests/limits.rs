@@ -1,0 +1,59 @@
+use super::*;
+
+#[test]
+fn a_file_past_the_limit_is_refused_only_where_it_is_read() {
+    let lab = Lab::new(&[("app/a.yaml", &map("a")), ("app/big/b.yaml", &" ".repeat(read::MOST_FILE_BYTES + 1))]);
+    assert_eq!(names(&lab.render(&lab.app("path: app"))), ["a"]);
+    lab.refuses(&lab.app("path: app/big"), Code::LimitExceeded, "`app/big/b.yaml` is larger than 16 MiB");
+}
+
+#[test]
+fn too_many_files_are_refused() {
+    let lab = Lab::new(&[]);
+    (0..=read::MOST_FILES).for_each(|index| lab.repo.write(&format!("app/{index}.yaml"), ""));
+    let lab = lab.with(&[]);
+    lab.refuses(&lab.app("path: app"), Code::LimitExceeded, "more than 10000 files");
+}
+
+#[test]
+fn endless_depth_is_refused() {
+    let lab = Lab::new(&CHART).with(&[(&format!("deep/{}a.yaml", "d/".repeat(100)), "")]);
+    lab.refuses(&lab.app("path: deep, directory: {recurse: true}"), Code::LimitExceeded, "64 levels");
+    lab.link("chart/templates/again", ".");
+    lab.refuses(&lab.app("path: chart"), Code::UnsafeSource, "symlinks");
+}
+
+#[test]
+fn a_render_that_does_not_end_is_stopped() {
+    if !tools::available(&["helm"]) {
+        return;
+    }
+    let endless = "{{ $n := until 9999 }}{{ range $n }}{{ range $n }}{{ range $n }}{{ end }}{{ end }}{{ end }}";
+    let mut lab = Lab::new(&CHART).with(&[("chart/templates/probe.yaml", endless)]);
+    lab.config.render.timeout = "1s".parse().unwrap();
+    lab.refuses(&lab.app("path: chart"), Code::LimitExceeded, "ran for more than 1s");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_render_that_wants_too_much_memory_is_stopped() {
+    if !tools::available(&["helm"]) {
+        return;
+    }
+    let lab = Lab::new(&CHART).with(&[("chart/templates/probe.yaml", r#"{{ repeat 3000000000 "x" | len }}"#)]);
+    lab.refuses(&lab.app("path: chart"), Code::LimitExceeded, "memory");
+}
+
+#[test]
+fn a_download_past_the_limit_is_refused() {
+    let mut lab = Lab::new(&CHART);
+    lab.allow(&lab.web.host.clone());
+    lab.web.file("/big.yaml", vec![b' '; 33 << 20]);
+    lab.web.redirect("/loop.yaml", "/loop.yaml".into());
+    lab.refuses(&lab.app("path: chart, helm: {valueFiles: ['http://WEB/big.yaml']}"), Code::LimitExceeded, "32 MiB");
+    lab.refuses(
+        &lab.app("path: chart, helm: {valueFiles: ['http://WEB/loop.yaml']}"),
+        Code::ChartUnavailable,
+        "redirects",
+    );
+}
