@@ -29,6 +29,14 @@ impl Objects {
         self.starting_at(kind, namespace).take_while(move |object| object.is(kind) && object.namespace() == namespace)
     }
 
+    /// Those of this name in any namespace, at the cost of one look-up for each namespace.
+    pub fn named<'a>(&'a self, kind: Kind, name: &str) -> impl Iterator<Item = &'a Object> {
+        let first_from =
+            move |namespace: &str| self.starting_at(kind, namespace).next().filter(|object| object.is(kind));
+        std::iter::successors(first_from(""), move |object| first_from(&format!("{}\0", object.namespace())))
+            .filter_map(move |object| self.find(kind, object.namespace(), name))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Object> {
         self.0.values()
     }

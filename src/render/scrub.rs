@@ -25,7 +25,7 @@ pub fn scrub(stderr: &str, job: &Job, root: &Path) -> String {
     if let Ok(added) = Regex::new(r"checkout-\d+/|\.trueup-\d+/") {
         text = added.replace_all(&text, "").into_owned();
     }
-    text = without_dumps(&text);
+    text = without_dumps(&text.replace("interface {}", "interface"));
     let mut secrets = secrets(job);
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
     for secret in secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET) {

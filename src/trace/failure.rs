@@ -2,7 +2,7 @@
 
 use crate::model::text::code;
 use crate::model::{Code, Refusal};
-use crate::yaml;
+use crate::yaml::{self, Problem};
 
 pub fn broken(reason: impl Into<String>) -> Refusal {
     Refusal::new(
@@ -13,7 +13,13 @@ pub fn broken(reason: impl Into<String>) -> Refusal {
 }
 
 pub fn invalid_yaml(path: &str, error: &yaml::Error) -> Refusal {
-    broken(format!("{} cannot be read as YAML: {}", code(path), code(error)))
+    let reason = format!("{} cannot be read as YAML: {}", code(path), code(error));
+    match error.problem {
+        Problem::TooDeep | Problem::TooManyAliases => {
+            Refusal::new(Code::LimitExceeded, reason, "Simplify the file, or revert by hand.")
+        }
+        Problem::Syntax(_) | Problem::Encoding => broken(reason),
+    }
 }
 
 pub fn unsupported(reason: impl Into<String>) -> Refusal {

@@ -82,9 +82,11 @@ fn named<'a>(cluster: &'a Objects, instances: &[&str], object: &Object, config: 
         let (namespace, name) = instance.split_once('_').unwrap_or((&config.argocd.namespace, instance));
         found.extend(cluster.find(Kind::APPLICATION, namespace, name));
     }
-    if !instances.is_empty() && !found.iter().any(|app| lists(app, object)) {
+    if !found.iter().any(|app| lists(app, object)) {
         let at_home = |app: &Object| app.text("/status/controllerNamespace").is_none_or(|home| home == app.namespace());
-        found.extend(cluster.of(Kind::APPLICATION).filter(|app| instances.contains(&app.name()) && at_home(app)));
+        found.extend(
+            instances.iter().flat_map(|name| cluster.named(Kind::APPLICATION, name)).filter(|app| at_home(app)),
+        );
     }
     found
 }

@@ -13,7 +13,7 @@ use super::{MOST_CHART_BYTES, choose, is_exact, sha256, unavailable};
 use crate::config::Trust;
 use crate::git::range::Range;
 use crate::model::text::code;
-use crate::model::{Json, Refusal};
+use crate::model::{Code, Json, Refusal};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const CHART_LAYERS: [&str; 2] = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
@@ -38,8 +38,10 @@ pub fn chart(http: &Http, credentials: &Credentials, url: &Url, version: &str) -
     let mut layers = manifest.items("/layers").iter();
     let layer = layers.find(|layer| CHART_LAYERS.iter().any(|kind| layer["mediaType"] == *kind));
     let digest = layer.and_then(|layer| layer.text("/digest"));
-    let digest =
-        digest.ok_or_else(|| unavailable(format!("{} at {} is no Helm chart", shown(&url), code(&reference))))?;
+    let digest = digest.ok_or_else(|| {
+        let reason = format!("{} at {} is an artifact but no Helm chart", shown(&url), code(&reference));
+        Refusal::new(Code::UnsupportedSource, reason, "Revert the commit that it was built from by hand.")
+    })?;
     registry.object("blobs", digest, MOST_CHART_BYTES)
 }
 

@@ -7,11 +7,11 @@ use serde_json::Value;
 use super::fields::{self, Field, Use};
 use super::{Build, FILE_NAMES, Kustomization, Pending, remote};
 use crate::model::text::code;
-use crate::model::{Bytes, Checkout, EntryKind, Files, Refusal, file_name, join, relative};
+use crate::model::{Bytes, Checkout, Code, EntryKind, Files, Refusal, file_name, join, relative};
 use crate::trace::failure::{broken, too_large, unsafe_source};
 use crate::trace::helm::web_url;
 use crate::trace::output::{append, parse};
-use crate::trace::read::{DEEPEST, Reader, is_encrypted, missing, quote_url, scalar, to_yaml};
+use crate::trace::read::{DEEPEST, Reader, documents, is_encrypted, missing, quote_url, scalar, to_yaml};
 use crate::trace::{Context, Download, Layout, Tree};
 use crate::yaml;
 
@@ -174,6 +174,14 @@ impl Closure<'_> {
             let only_secrets = || parse(&path, &content).is_ok_and(|all| all.iter().all(|one| one.kind() == "Secret"));
             if is_encrypted(&content) && !only_secrets() {
                 self.reader.hide(path.clone());
+            }
+            // kustomize expands aliases until its memory runs out.
+            if content.contains(&b'&')
+                && content.contains(&b'*')
+                && let Err(refusal) = documents(&path, &content)
+                && refusal.code == Code::LimitExceeded
+            {
+                return Err(refusal);
             }
             self.build.manifests.insert(path.clone(), content.clone());
         }

@@ -57,3 +57,14 @@ fn a_download_past_the_limit_is_refused() {
         "redirects",
     );
 }
+
+#[test]
+fn an_alias_bomb_is_refused_before_any_tool_runs() {
+    let level = |n: usize| format!("l{n}: &l{n} [{}]\n", format!("*l{}, ", n - 1).repeat(9));
+    let bomb = format!("{}l0: &l0 lol\n{}", map("bomb"), (1..20).map(level).collect::<String>());
+    let mut lab = Lab::new(&[("plain/a.yaml", &bomb), ("prod/kustomization.yaml", "resources: [../plain/a.yaml]")]);
+    lab.config.render.kustomize = "absent".into();
+    for source in ["path: plain", "path: prod"] {
+        lab.refuses(&lab.app(source), Code::LimitExceeded, "`plain/a.yaml`");
+    }
+}
