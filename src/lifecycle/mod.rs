@@ -5,6 +5,8 @@ mod marker;
 #[cfg(test)]
 pub mod tests;
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 pub use marker::*;
 
@@ -224,29 +226,61 @@ fn unwanted(marker: &Marker, standings: Vec<Standing>) -> Option<Step> {
 }
 
 fn new<'a>(situation: &Situation<'a>, proposal: &Proposal) -> Home<'a> {
-    let answer = |(pull, marker): (&'a Pull, &Marker)| match pull.state {
-        State::Closed(at) if marker.withdrawn.is_none() => Some((at, pull)),
-        State::Merged(at) => Some((at, pull)),
-        State::Closed(_) | State::Open => None,
-    };
-    match history(situation.closed, proposal).filter_map(answer).max_by_key(|(at, pull)| (*at, pull.number)) {
-        Some((_, pull)) if matches!(pull.state, State::Closed(_)) => Home::Declined(pull),
-        _ => {
-            let earlier = earlier(situation.closed, proposal);
-            let auto_merge = may_merge(situation.policy, proposal, earlier.as_ref());
-            let pending = auto_merge || situation.policy.decorate;
-            Home::New(Marker { proposal: proposal.clone(), earlier, auto_merge, pending, ..Marker::default() }.into())
-        }
+    if let Some((pull, _)) = declined(situation.closed, &proposal.members) {
+        return Home::Declined(pull);
     }
+    let earlier = earlier(situation.closed, proposal);
+    let auto_merge = may_merge(situation.policy, proposal, earlier.as_ref());
+    let pending = auto_merge || situation.policy.decorate;
+    Home::New(Marker { proposal: proposal.clone(), earlier, auto_merge, pending, ..Marker::default() }.into())
 }
 
-fn history<'a>(closed: &'a [Pull], proposal: &Proposal) -> impl Iterator<Item = (&'a Pull, &'a Marker)> {
+/// The members that must be proved apart from the rest of their proposal, by the pull request that binds them.
+///
+/// One that was declined, or that trueup may not change, says nothing about a rollback that needs another edit:
+/// a no for staging is no answer for production.
+pub fn apart(situation: &Situation) -> BTreeMap<Member, u64> {
+    let binding = |member: &Member| {
+        let open = situation.open.iter().filter_map(|(pull, head)| Some((pull, pull.marker.as_ref()?, head)));
+        match open
+            .filter(|(_, marker, _)| marker.proposal.members.contains(member))
+            .min_by_key(|(pull, ..)| pull.number)
+        {
+            Some((pull, marker, Some(Head::Own { .. }))) if pull.base == marker.proposal.base => None,
+            Some((pull, marker, _)) => Some((pull, marker)),
+            None => declined(situation.closed, std::slice::from_ref(member)),
+        }
+    };
+    let mut apart = BTreeMap::new();
+    for proposal in situation.proposals {
+        for member in &proposal.members {
+            let Some((pull, Marker { proposal: bound, .. })) = binding(member) else { continue };
+            if bound.content != proposal.content && !proposal.members.iter().all(|one| bound.members.contains(one)) {
+                apart.insert(member.clone(), pull.number);
+            }
+        }
+    }
+    apart
+}
+
+/// The last answer that a person gave for any of these, if it was no.
+fn declined<'a>(closed: &'a [Pull], members: &[Member]) -> Option<(&'a Pull, &'a Marker)> {
+    let answers = history(closed, members).filter_map(|(pull, marker)| match pull.state {
+        State::Closed(at) if marker.withdrawn.is_none() => Some((at, pull, marker)),
+        State::Merged(at) => Some((at, pull, marker)),
+        State::Closed(_) | State::Open => None,
+    });
+    let (_, pull, marker) = answers.max_by_key(|(at, pull, _)| (*at, pull.number))?;
+    matches!(pull.state, State::Closed(_)).then_some((pull, marker))
+}
+
+fn history<'a>(closed: &'a [Pull], members: &[Member]) -> impl Iterator<Item = (&'a Pull, &'a Marker)> {
     let marked = closed.iter().filter_map(|pull| Some((pull, pull.marker.as_ref()?)));
-    marked.filter(|(_, marker)| marker.proposal.overlaps(proposal))
+    marked.filter(|(_, marker)| members.iter().any(|member| marker.proposal.members.contains(member)))
 }
 
 fn earlier(closed: &[Pull], proposal: &Proposal) -> Option<Earlier> {
-    let merged = history(closed, proposal).filter(|(pull, _)| matches!(pull.state, State::Merged(_)));
+    let merged = history(closed, &proposal.members).filter(|(pull, _)| matches!(pull.state, State::Merged(_)));
     let (pull, marker) = merged.max_by_key(|(pull, _)| pull.number)?;
     Some(Earlier { number: pull.number, shipped: marker.proposal.shipped.clone() })
 }

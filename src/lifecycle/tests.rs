@@ -147,6 +147,17 @@ fn closed_by_a_person_means_no_and_closed_by_trueup_does_not() {
 }
 
 #[test]
+fn a_no_for_one_rollback_binds_another_only_if_the_edit_is_the_same() {
+    let closed = [pull(1, &proposal(&["a"]), State::Closed(at(1)))];
+    let split = |content: &str| {
+        let proposals = &[Proposal { content: content.into(), ..proposal(&["a", "b"]) }];
+        apart(&Situation { proposals, open: &[], closed: &closed, standing: &|_| Standing::Unknown, policy: POLICY })
+    };
+    assert_eq!(split("edit"), [].into());
+    assert_eq!(split("a wider edit"), [(member("a", "fa"), 1)].into());
+}
+
+#[test]
 fn a_version_that_comes_back_is_never_merged_automatically() {
     let closed = [pull(1, &proposal(&["a"]), State::Merged(at(2))), pull(2, &proposal(&["a"]), State::Closed(at(1)))];
     assert_eq!(outline(&[proposal(&["a"])], &[], &closed), ["new manual after Some(1)"]);

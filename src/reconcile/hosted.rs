@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
@@ -10,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::proved::Proved;
 use super::publish::{Failure, Fate, Published, Publisher, Remote, Result, Tip};
 use super::reading::Reading;
-use super::{Mode, Session, blocking};
+use super::{Mode, Round, Session, blocking};
 use crate::forge::{self, AutoMerge, Credential, Forge, NewPull};
 use crate::git::{self, Repositories};
 use crate::lifecycle::branch::{self, Trailers};
@@ -28,29 +27,23 @@ pub struct Done {
     pub published: Published,
 }
 
-pub async fn publish(
-    session: &Session,
-    git: &Arc<Repositories>,
-    readings: &[Reading<'_>],
-    repo: RepoUrl,
-    allowance: &AtomicUsize,
-) -> Done {
-    session.progress(&format!("checking the pull requests of {repo}"));
+pub async fn publish(session: &Session, readings: &[Reading<'_>], repo: RepoUrl, round: &Round<'_>) -> Done {
     let (settings, forge) = (&session.config.pull_request, session.forge.as_ref());
     let readings: Vec<_> = readings.iter().filter(|reading| reading.named).collect();
     let mut proved = Proved::all_in(&repo, readings.iter().copied());
     if let Err(error) = warn_of_idle_checks(forge, &repo, &mut proved).await {
         let (fates, errors) = (vec![Fate::Failed; proved.len()], vec![Failure::from(error).to_string()]);
-        return Done { repo, proved, published: Published { fates, errors, closed: Vec::new() } };
+        return Done { repo, proved, published: Published { fates, errors, ..Published::default() } };
     }
     let publisher = Publisher {
-        remote: &Hosted { session, forge, git, readings, repo: &repo, proved: &proved },
+        remote: &Hosted { session, forge, git: &round.git, readings, repo: &repo, proved: &proved },
         proposals: &proved.iter().map(Proved::proposal).collect::<Vec<_>>(),
         policy: Policy {
             auto_merge: settings.auto_merge && !settings.draft,
             decorate: !settings.labels.is_empty() || !settings.reviewers.is_empty(),
         },
-        allowance,
+        allowance: round.allowance,
+        may_split: round.is_first,
         dry_run: session.mode != Mode::Write,
     };
     let published = publisher.publish().await;

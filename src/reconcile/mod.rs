@@ -14,7 +14,7 @@ mod reading;
 pub mod retry;
 mod session;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
@@ -22,18 +22,37 @@ use futures::future::join_all;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use outcome::Outcome;
+use publish::Fate;
 use reading::Reading;
 pub use session::{Mode, Session};
 
 use crate::cluster::Cluster;
 use crate::decide;
 use crate::git::Repositories;
+use crate::lifecycle::Member;
 use crate::model::RepoUrl;
 use crate::report::Pass;
 
 /// How often one pass proves a revert whose base keeps moving.
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 4;
 const REPOSITORIES_AT_ONCE: usize = 8;
+
+/// One try at proving and publishing, on one view of git.
+struct Round<'a> {
+    is_first: bool,
+    git: Arc<Repositories>,
+    /// How many more pull requests the pass may open.
+    allowance: &'a AtomicUsize,
+}
+
+/// What a round leaves for the next.
+#[derive(Default)]
+struct Again {
+    /// Their reverts are proved anew.
+    repositories: BTreeSet<RepoUrl>,
+    /// Rollbacks with different numbers share no proof.
+    apart: BTreeMap<Member, u64>,
+}
 
 pub async fn reconcile(session: &Session) -> Pass {
     let mut outcome = Outcome::default();
@@ -48,18 +67,14 @@ pub async fn reconcile(session: &Session) -> Pass {
     }
 
     let allowance = AtomicUsize::new(session.config.pull_request.max_new);
-    // None stands for every repository.
-    let mut moved: Option<BTreeSet<RepoUrl>> = None;
-    for _ in 0..ROUNDS {
-        let git = session.repositories();
-        join_all(readings.iter_mut().map(|reading| reading.search(session, &git, moved.as_ref()))).await;
-        if session.mode == Mode::Local {
-            break;
+    let mut again = Again::default();
+    for number in 0..ROUNDS {
+        let round = Round { is_first: number == 0, git: session.repositories(), allowance: &allowance };
+        join_all(readings.iter_mut().map(|reading| reading.search(session, &round.git, &again))).await;
+        if session.mode != Mode::Local {
+            publish(session, &readings, &round, &mut again, &mut outcome).await;
         }
-        let repositories =
-            moved.take().unwrap_or_else(|| readings.iter().flat_map(|one| one.repositories(session)).collect());
-        moved = Some(publish(session, &git, &readings, repositories, &allowance, &mut outcome).await);
-        if moved.as_ref().is_some_and(BTreeSet::is_empty) {
+        if again.repositories.is_empty() {
             break;
         }
     }
@@ -78,20 +93,27 @@ async fn read<'a>(session: &Session, cluster: &'a Cluster) -> Result<Reading<'a>
     Ok(Reading { problems, named: unnamed.is_none(), ..Reading::new(cluster, seen, assessments) })
 }
 
-/// Returns the repositories in which something moved before it could be written.
 async fn publish(
     session: &Session,
-    git: &Arc<Repositories>,
     readings: &[Reading<'_>],
-    repositories: BTreeSet<RepoUrl>,
-    allowance: &AtomicUsize,
+    round: &Round<'_>,
+    again: &mut Again,
     outcome: &mut Outcome,
-) -> BTreeSet<RepoUrl> {
-    let work: Vec<_> =
-        repositories.into_iter().map(|repo| hosted::publish(session, git, readings, repo, allowance)).collect();
-    let mut done: Vec<_> = stream::iter(work).buffer_unordered(REPOSITORIES_AT_ONCE).collect().await;
-    done.sort_by(|a, b| a.repo.cmp(&b.repo));
-    done.into_iter().filter_map(|done| outcome.record(done)).collect()
+) {
+    let mut repositories = std::mem::take(&mut again.repositories);
+    if round.is_first {
+        repositories.extend(readings.iter().flat_map(|reading| reading.repositories(session)));
+        session.progress("checking pull requests");
+    }
+    let work: Vec<_> = repositories.into_iter().map(|repo| hosted::publish(session, readings, repo, round)).collect();
+    let mut work = stream::iter(work).buffer_unordered(REPOSITORIES_AT_ONCE);
+    while let Some(mut done) = work.next().await {
+        if done.published.fates.contains(&Fate::ProveAgain) {
+            again.repositories.insert(done.repo.clone());
+            again.apart.append(&mut done.published.apart);
+        }
+        outcome.record(done);
+    }
 }
 
 /// Runs git and the render tools off the async threads.

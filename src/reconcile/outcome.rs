@@ -30,8 +30,8 @@ struct Repository {
 }
 
 impl Outcome {
-    /// Returns the repository if it needs another round. That round's word is the last, but it undoes no write.
-    pub fn record(&mut self, Done { repo, proved, published }: Done) -> Option<RepoUrl> {
+    /// A repository's last round has the last word, but it undoes no write of an earlier one.
+    pub fn record(&mut self, Done { repo, proved, published }: Done) {
         let report = |status, pull: Option<&Pull>, reason| {
             let (number, url) = pull.map(|pull| (pull.number, pull.url.clone())).unzip();
             PullReport { repository: repo.clone(), status, number, url, reason }
@@ -43,7 +43,6 @@ impl Outcome {
         pulls.extend(
             published.closed.into_iter().map(|(pull, reason)| report(PullStatus::Closed, Some(&pull), Some(reason))),
         );
-        let again = published.fates.contains(&Fate::ProveAgain);
 
         let mut fates = BTreeMap::new();
         for (proved, fate) in proved.iter().zip(published.fates) {
@@ -60,8 +59,7 @@ impl Outcome {
             let warnings = proved.case(marker.and_then(|marker| marker.earlier.as_ref())).warnings;
             fates.extend(proved.incidents.iter().map(|incident| (member(incident), (fate.clone(), warnings.clone()))));
         }
-        self.repositories.insert(repo.clone(), Repository { fates, pulls, errors: published.errors });
-        again.then_some(repo)
+        self.repositories.insert(repo, Repository { fates, pulls, errors: published.errors });
     }
 
     pub fn into_pass(mut self, session: &Session, readings: &[Reading]) -> Pass {

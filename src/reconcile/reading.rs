@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Session, blocking};
+use super::{Again, Session, blocking};
 use crate::cluster::{self, Cluster};
+use crate::config::Config;
 use crate::decide::{self, Assessment, Decision, Observation};
 use crate::git::Repositories;
 use crate::lifecycle::{Member, Standing};
@@ -66,22 +67,36 @@ impl<'a> Reading<'a> {
         Self { cluster, seen: seen.into(), workloads, problems: Vec::new(), named: true }
     }
 
-    /// Looks for every revert, or again for those that were found in the `moved` repositories.
-    pub async fn search(&mut self, session: &Session, git: &Arc<Repositories>, moved: Option<&BTreeSet<RepoUrl>>) {
-        let is_due = |workload: &&mut Workload| match moved {
-            None => workload.assessment.decision == Decision::Revert,
-            Some(moved) => workload.proof().is_some_and(|proof| moved.contains(&proof.revert().base.repo)),
-        };
-        let (mut due, rollbacks): (Vec<_>, Vec<_>) = (self.workloads.values_mut().filter(is_due))
+    /// Looks for each revert that it has not looked for yet, or that an earlier round could not publish.
+    pub(super) async fn search(&mut self, session: &Session, git: &Arc<Repositories>, again: &Again) {
+        let mut groups: BTreeMap<Option<&u64>, Vec<&mut Workload>> = BTreeMap::new();
+        for workload in self.workloads.values_mut().filter(|one| one.assessment.decision == Decision::Revert) {
+            let is_due = workload.found.is_none()
+                || workload.proof().is_some_and(|proof| again.repositories.contains(&proof.revert().base.repo));
+            if let (Some(incident), true) = (&workload.incident, is_due) {
+                groups.entry(again.apart.get(&member(incident))).or_default().push(workload);
+            }
+        }
+        for group in groups.into_values() {
+            Self::search_together(session, git, &self.seen, self.cluster.config(), group).await;
+        }
+    }
+
+    async fn search_together(
+        session: &Session,
+        git: &Arc<Repositories>,
+        seen: &Arc<Observation>,
+        config: &Config,
+        group: Vec<&mut Workload>,
+    ) {
+        let (mut due, rollbacks): (Vec<_>, Vec<_>) = (group.into_iter())
             .filter_map(|workload| Some((&mut workload.found, workload.assessment.rollback.clone()?)))
             .unzip();
         match rollbacks.as_slice() {
-            [] => return,
             [only] => session.progress(&format!("proving a revert of {}", only.workload)),
             several => session.progress(&format!("proving reverts of {} workloads", several.len())),
         }
-        let (seen, git, tools, config) =
-            (self.seen.clone(), git.clone(), session.tools.clone(), self.cluster.config().clone());
+        let (seen, git, tools, config) = (seen.clone(), git.clone(), session.tools.clone(), config.clone());
         let search = move || {
             search::reverts(
                 &World { cluster: &seen.objects, git: &*git, renderer: &*tools, config: &config },

@@ -8,6 +8,7 @@ mod simulation;
 mod survey;
 mod write;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 pub use remote::{Failure, Remote, Result, Tip};
@@ -38,6 +39,8 @@ pub struct Published {
     /// With the reason.
     pub closed: Vec<(Pull, String)>,
     pub errors: Vec<String>,
+    /// With any of these nothing was written: see [`lifecycle::apart`].
+    pub apart: BTreeMap<Member, u64>,
 }
 
 pub struct Publisher<'a> {
@@ -46,6 +49,8 @@ pub struct Publisher<'a> {
     pub policy: Policy,
     /// How many more pull requests this pass may open, over all repositories.
     pub allowance: &'a AtomicUsize,
+    /// The proposals have not been proved apart yet.
+    pub may_split: bool,
     pub dry_run: bool,
 }
 
@@ -61,13 +66,18 @@ impl Publisher<'_> {
 
     async fn carry_out(&self, survey: &Survey, done: &mut Published) {
         let standing = |member: &Member| self.remote.standing(member);
-        let plan = lifecycle::plan(&Situation {
+        let situation = Situation {
             proposals: self.proposals,
             open: &survey.open,
             closed: &survey.closed,
             standing: &standing,
             policy: self.policy,
-        });
+        };
+        done.apart = if self.may_split { lifecycle::apart(&situation) } else { BTreeMap::new() };
+        if !done.apart.is_empty() {
+            return done.fates.fill(Fate::ProveAgain);
+        }
+        let plan = lifecycle::plan(&situation);
         // Branches that must stay, and proposals whose members have not left another pull request after all.
         let mut kept: Vec<_> = survey.open.iter().map(|(pull, _)| pull.branch.clone()).collect();
         let mut unmoved: Vec<(&Proposal, Fate)> = Vec::new();

@@ -3,6 +3,7 @@
 mod instance;
 mod world;
 
+use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
@@ -27,12 +28,18 @@ fn start<'a>(world: &'a Mutex<World>, scope: &'static [usize], policy: Policy) -
         let mut world = world.lock().unwrap();
         (world.facts.clone(), world.tick())
     };
-    let instance = Instance { world, scope, proposals: seen.proposals(scope), seen, started };
     Box::pin(async move {
-        let allowance = &AtomicUsize::new(2);
-        Publisher { remote: &instance, proposals: &instance.proposals, policy, allowance, dry_run: false }
-            .publish()
-            .await;
+        let (allowance, mut apart) = (&AtomicUsize::new(2), BTreeMap::new());
+        for may_split in [true, false] {
+            let remote =
+                &Instance { world, scope, proposals: seen.proposals(scope, &apart), seen: seen.clone(), started };
+            let publisher =
+                Publisher { remote, proposals: &remote.proposals, policy, allowance, may_split, dry_run: false };
+            apart = publisher.publish().await.apart;
+            if apart.is_empty() {
+                return world.lock().unwrap().proposals.clone_from(&remote.proposals);
+            }
+        }
     })
 }
 
@@ -62,13 +69,13 @@ fn no_duplicates(world: &World) {
 }
 
 fn is_settled(world: &World, policy: Policy, alone: bool) {
-    let proposals = world.facts.proposals(EVERYTHING);
-    for proposal in &proposals {
-        let concerns = |record: &&Record| record.members().iter().any(|member| proposal.members.contains(member));
+    let proposals = &world.proposals;
+    for (proposal, member) in proposals.iter().flat_map(|one| one.members.iter().map(move |member| (one, member))) {
+        let concerns = |record: &&Record| record.members().contains(member);
         let Some(record) = world.open().find(concerns) else {
             assert!(
                 world.records.iter().filter(concerns).any(|record| record.declined.is_some()),
-                "a rollback was dropped"
+                "a rollback was dropped\n{world}"
             );
             continue;
         };

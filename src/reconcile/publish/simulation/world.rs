@@ -45,15 +45,18 @@ impl Facts {
         (workload.phase == Phase::Aborted).then(|| member(NAMESPACES[index], &format!("{index}v{}", workload.version)))
     }
 
-    pub fn proposals(&self, scope: &[usize]) -> Vec<Proposal> {
-        let mut groups: BTreeMap<usize, Vec<Member>> = BTreeMap::new();
+    pub fn proposals(&self, scope: &[usize], apart: &BTreeMap<Member, u64>) -> Vec<Proposal> {
+        let mut groups: BTreeMap<_, Vec<Member>> = BTreeMap::new();
         for &index in scope.iter().filter(|&&index| self.workloads[index].declared) {
             if let Some(member) = self.rollback(index) {
-                groups.entry(if self.shared && index == 1 { 0 } else { index }).or_default().push(member);
+                groups
+                    .entry((if self.shared && index == 1 { 0 } else { index }, apart.get(&member)))
+                    .or_default()
+                    .push(member);
             }
         }
         let proposal = |members: Vec<Member>| Proposal {
-            content: format!("{}-{}-{}", self.file, members.len(), members[0].workload.namespace),
+            content: members.iter().fold(self.file.to_string(), |all, member| format!("{all}-{}", member.fingerprint)),
             members,
             base: "main".into(),
             warnings: self.warns.then(|| "migration".into()).into_iter().collect(),
@@ -104,6 +107,8 @@ pub struct World {
     pub accepts_duplicates: bool,
     pub faulty: bool,
     pub writes: usize,
+    /// What the last pass to end had proved.
+    pub proposals: Vec<Proposal>,
 }
 
 impl World {
@@ -118,6 +123,7 @@ impl World {
             branches: BTreeMap::new(),
             faulty: true,
             writes: 0,
+            proposals: Vec::new(),
         }
     }
 
