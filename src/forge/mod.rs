@@ -9,6 +9,8 @@ mod error;
 mod gitea;
 mod github;
 mod rest;
+#[cfg(test)]
+pub mod tests;
 mod types;
 mod wire;
 

@@ -47,7 +47,7 @@ impl Repositories {
     pub fn commit(&self, base: &Checkout, files: &[FileChange], message: &str) -> Result<Change, Error> {
         let mirror = self.mirror(&base.repo)?;
         self.reading(base, |reader| {
-            let scratch = Scratch::new(mirror.store().scratch_directory()?, reader.objects)?;
+            let scratch = Scratch::new(mirror.store(), reader.objects)?;
             Change::build(scratch, reader.objects, (base, reader.commit), files, message, &self.client.config)
         })
     }
@@ -66,7 +66,7 @@ impl Repositories {
     pub fn delete_branch(&self, repo: &RepoUrl, branch: &str, lease: &CommitId) -> Result<(), Error> {
         let mirror = self.mirror(repo)?;
         let store = mirror.store();
-        let scratch = Scratch::new(store.scratch_directory()?, &store.objects)?;
+        let scratch = Scratch::new(store.clone(), &store.objects)?;
         mirror.remote.push(
             &Push { scratch: &scratch, objects: &store.objects, commit: None },
             branch,

@@ -8,7 +8,6 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use git2::Oid;
@@ -72,7 +71,7 @@ impl Cache {
 
 /// One repository's objects. A commit that is here has its whole tree here.
 pub struct Store {
-    pub objects: Arc<Objects>,
+    pub objects: Objects,
     path: PathBuf,
     _lock: Option<File>,
     _temporary: Option<TempDir>,
@@ -108,7 +107,7 @@ impl Store {
     fn at(path: PathBuf, lock: Option<File>, temporary: Option<TempDir>) -> Result<Self, Error> {
         fs::create_dir_all(path.join("objects/pack"))?;
         fs::create_dir_all(path.join("scratch"))?;
-        Ok(Self { objects: Arc::new(Objects::open(&path.join("objects"))?), path, _lock: lock, _temporary: temporary })
+        Ok(Self { objects: Objects::open(&path.join("objects"))?, path, _lock: lock, _temporary: temporary })
     }
 
     /// Has the next process that finds this copy unused delete it.

@@ -1,7 +1,6 @@
 //! The checkout that `--repo` names.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use git2::{Oid, Repository};
 
@@ -18,7 +17,7 @@ pub struct Local {
     pub origin: RepoUrl,
     pub head: Oid,
     pub work_tree: Option<PathBuf>,
-    pub objects: Arc<Objects>,
+    pub objects: Objects,
     detached: bool,
     /// The origin's refs, as far as the checkout knows them.
     refs: Refs,
@@ -49,7 +48,7 @@ impl Local {
         refs.ids.insert(branch.clone(), head);
         refs.default = Some(branch);
         let work_tree = repository.workdir().map(PathBuf::from);
-        Ok(Self { origin, head, work_tree, objects: Arc::new(objects), detached, refs })
+        Ok(Self { origin, head, work_tree, objects, detached, refs })
     }
 
     /// The branch, if it is one, and the commit. Nothing means that the remote must be asked.

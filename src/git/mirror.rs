@@ -81,13 +81,13 @@ impl Mirror {
     }
 
     /// Fetches the commit that a ref was just seen to hold.
-    pub fn require(&self, store: &Store, name: &str, id: Oid) -> Result<(), Error> {
+    pub fn require(&self, store: &Arc<Store>, name: &str, id: Oid) -> Result<(), Error> {
         let found = self.deepen(store, name, Some(id), |objects| objects.has(id))?;
         if found { Ok(()) } else { Err(Error::Moved) }
     }
 
     /// Whether a commit in the history of this branch, or of a tag or commit in use, can be had.
-    pub fn obtain(&self, store: &Store, branch: Option<&str>, id: Oid) -> Result<bool, Error> {
+    pub fn obtain(&self, store: &Arc<Store>, branch: Option<&str>, id: Oid) -> Result<bool, Error> {
         if store.objects.has(id) {
             return Ok(true);
         }
@@ -104,7 +104,7 @@ impl Mirror {
     }
 
     /// Runs `work` again on a new copy if the cached one proves damaged.
-    pub fn with_store<T>(&self, work: impl Fn(&Store) -> Result<T, Error>) -> Result<T, Error> {
+    pub fn with_store<T>(&self, work: impl Fn(&Arc<Store>) -> Result<T, Error>) -> Result<T, Error> {
         let store = self.store();
         let error = match work(&store) {
             Err(error @ Error::Damaged(_)) => error,
@@ -126,7 +126,7 @@ impl Mirror {
 
     fn deepen(
         &self,
-        store: &Store,
+        store: &Arc<Store>,
         source: &str,
         tip: Option<Oid>,
         done: impl Fn(&Objects) -> bool,
@@ -137,7 +137,7 @@ impl Mirror {
         let moved = tip.is_some() && !done(&store.objects);
         let mut depth = if moved { 0 } else { progress.depths.get(source).copied().unwrap_or(0) };
         while !done(&store.objects) {
-            if !Arc::ptr_eq(&store.objects, &self.store().objects) {
+            if !Arc::ptr_eq(store, &self.store()) {
                 return Err(Error::Damaged("an object".into()));
             }
             if let Some(outage) = &progress.outage {

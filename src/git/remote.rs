@@ -55,12 +55,12 @@ impl Remote {
     }
 
     /// Fetches `depth` commits of a ref, of a pattern of refs, or of a commit's id.
-    pub fn fetch(&self, store: &Store, source: &str, depth: u32, tip: Option<Oid>) -> Result<(), Error> {
+    pub fn fetch(&self, store: &Arc<Store>, source: &str, depth: u32, tip: Option<Oid>) -> Result<(), Error> {
         tracing::debug!("fetching {depth} commits of {source} from {}", self.repo);
         let limit = self.client.cache.limit;
         let refspec = format!("+{source}:refs/fetched/{}", if source.ends_with('*') { "*" } else { "one" });
         self.repeat("fetch", || {
-            let (scratch, tips) = (Scratch::new(store.scratch_directory()?, &store.objects)?, store.tips());
+            let (scratch, tips) = (Scratch::new(store.clone(), &store.objects)?, store.tips());
             scratch.offer(&tips)?;
             let repository = scratch.open(&tips)?;
             let stopped = Cell::new(None);

@@ -2,39 +2,50 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use git2::{Oid, Repository};
+use git2::{Oid, Repository, RepositoryOpenFlags};
 use tempfile::TempDir;
 
 use super::Error;
+use super::cache::Store;
 use super::objects::Objects;
 
-pub struct Scratch(TempDir);
+pub struct Scratch {
+    directory: TempDir,
+    /// Its lock keeps other processes from sweeping the directory away.
+    _store: Arc<Store>,
+}
 
 impl Scratch {
-    pub fn new(directory: TempDir, objects: &Objects) -> Result<Self, Error> {
+    pub fn new(store: Arc<Store>, objects: &Objects) -> Result<Self, Error> {
+        let directory = store.scratch_directory()?;
         let path = directory.path();
         for name in ["objects/info", "objects/pack", "refs/heads"] {
             fs::create_dir_all(path.join(name))?;
         }
         fs::write(path.join("HEAD"), "ref: refs/heads/none\n")?;
         fs::write(path.join("objects/info/alternates"), format!("{}\n", objects.directory.display()))?;
-        Ok(Self(directory))
+        Ok(Self { directory, _store: store })
     }
 
     /// Tells a server that these commits are here already.
     pub fn offer(&self, commits: &[Oid]) -> Result<(), Error> {
-        let write = |id: &Oid| fs::write(self.0.path().join(format!("refs/heads/{id}")), format!("{id}\n"));
+        let write = |id: &Oid| fs::write(self.directory.path().join(format!("refs/heads/{id}")), format!("{id}\n"));
         Ok(commits.iter().try_for_each(write)?)
     }
 
     /// The repository, with its history cut off at these commits so that nothing looks for their parents.
     pub fn open(&self, cut_off: &[Oid]) -> Result<Repository, Error> {
-        fs::write(self.0.path().join("shallow"), cut_off.iter().map(|id| format!("{id}\n")).collect::<String>())?;
-        Ok(Repository::open_bare(self.0.path())?)
+        fs::write(
+            self.directory.path().join("shallow"),
+            cut_off.iter().map(|id| format!("{id}\n")).collect::<String>(),
+        )?;
+        // `open_bare` would not read that file.
+        Ok(Repository::open_ext(self.directory.path(), RepositoryOpenFlags::NO_SEARCH, [""; 0])?)
     }
 
     pub fn packs(&self) -> PathBuf {
-        self.0.path().join("objects/pack")
+        self.directory.path().join("objects/pack")
     }
 }

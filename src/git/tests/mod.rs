@@ -1,7 +1,10 @@
+mod branches;
 mod checkout;
+mod fetching;
 
 use super::*;
-use crate::model::{Checkout, FileChange, Git, RepoUrl, Revision};
+use crate::forge::tests::{World, edit, on_both};
+use crate::model::{Checkout, Git, RepoUrl, Revision};
 
 fn any(name: &str) -> Revision {
     Revision::Any(name.into())
@@ -9,11 +12,6 @@ fn any(name: &str) -> Revision {
 
 fn text(git: &Repositories, at: &Checkout, path: &str) -> Option<String> {
     git.read(at, path).unwrap().map(|content| String::from_utf8(content.to_vec()).unwrap())
-}
-
-fn edit(path: &str, before: Option<&str>, after: Option<&str>) -> FileChange {
-    let bytes = |text: &str| text.as_bytes().into();
-    FileChange { path: path.into(), before: before.map(bytes), after: after.map(bytes) }
 }
 
 /// The message of the last commit that changed these paths.

@@ -1,0 +1,207 @@
+//! One repository on a forge, and what people do to it.
+
+use serde_json::{Value, json};
+
+use super::{Backend, Who};
+use crate::support::repo::Repo;
+use crate::support::tools;
+
+pub struct Hosted {
+    /// Such as `acme/gitops`.
+    pub slug: String,
+    /// What an app names.
+    pub url: String,
+    /// A checkout of `main` whose origin is `url`. Commit there, then [`Self::push`].
+    pub work: Repo,
+    backend: Backend,
+    /// Past the faults, with the owner's token.
+    remote: String,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct PullView {
+    pub number: u64,
+    /// `open`, `closed` or `merged`.
+    pub state: String,
+    pub title: String,
+    pub body: String,
+    pub branch: String,
+    pub base: String,
+    pub draft: bool,
+    pub labels: Vec<String>,
+    pub reviewers: Vec<String>,
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().into()
+}
+
+fn each(list: &Value, field: &str) -> Vec<String> {
+    list.as_array().into_iter().flatten().map(|item| text(&item[field])).collect()
+}
+
+impl Hosted {
+    pub(super) fn new(backend: Backend, slug: String, forge_url: &str, direct_port: u16) -> Self {
+        let url = format!("{forge_url}/{slug}.git");
+        let remote = format!("http://acme:{}@127.0.0.1:{direct_port}/{slug}.git", backend.token(Who::Owner));
+        Self { work: Repo::new(&url), slug, url, backend, remote }
+    }
+
+    /// Calls the API under `/repos/OWNER/NAME`, and insists on success.
+    pub fn api(&self, who: Who, method: &str, path: &str, body: Value) -> Value {
+        self.backend.call(who, method, &format!("/repos/{}{path}", self.slug), &body)
+    }
+
+    /// Gitea learns of a push a moment after it.
+    fn api_soon(&self, who: Who, method: &str, path: &str, body: Value) -> Value {
+        tools::until(path, || {
+            let reply = self.backend.attempt(who, method, &format!("/repos/{}{path}", self.slug), &body);
+            let early = reply.status == 404
+                || (method, reply.status) == ("GET", 500)
+                || text(&reply.json()["message"]).contains("try again later");
+            assert!(early || reply.status < 300, "{method} {path}: {} {}", reply.status, reply.json());
+            (!early).then(|| reply.json())
+        })
+    }
+
+    /// Forces `main` to the checkout's HEAD.
+    pub fn push(&self) {
+        self.push_refs(&["HEAD:refs/heads/main"]);
+        self.await_branch("main");
+    }
+
+    pub fn await_branch(&self, branch: &str) {
+        self.api_soon(Who::Owner, "GET", &format!("/branches/{branch}"), Value::Null);
+    }
+
+    pub fn push_refs(&self, refspecs: &[&str]) {
+        self.work.git(&[&["push", "-qf", &self.remote], refspecs].concat());
+    }
+
+    /// Brings the checkout up to `main`, as after a merge.
+    pub fn pull(&self) {
+        self.work.git(&["pull", "-q", "--ff-only", &self.remote, "main"]);
+    }
+
+    /// Commits in the checkout and pushes. It gives the commit's id.
+    pub fn commit(&self, message: &str, files: &[(&str, &str)]) -> String {
+        let id = self.work.commit(message, files);
+        self.push();
+        id
+    }
+
+    /// A scratch checkout of a branch as it is now.
+    pub fn checkout(&self, branch: &str) -> Repo {
+        let repo = Repo::new(&self.remote);
+        repo.git(&["pull", "-q", "origin", branch]);
+        repo
+    }
+
+    pub fn commit_as_reviewer(&self, branch: &str, files: &[(&str, &str)]) -> String {
+        let repo = self.checkout(branch);
+        let id = repo.commit("Review", files);
+        repo.git(&["push", "-q", "origin", &format!("HEAD:refs/heads/{branch}")]);
+        id
+    }
+
+    pub fn file(&self, branch: &str, path: &str) -> String {
+        self.checkout(branch).read(path)
+    }
+
+    pub fn head(&self, branch: &str) -> Option<String> {
+        self.work.git(&["ls-remote", &self.remote, &format!("refs/heads/{branch}")]).get(..40).map(Into::into)
+    }
+
+    pub fn branches(&self) -> Vec<String> {
+        let listing = self.work.git(&["ls-remote", "--heads", &self.remote]);
+        listing.lines().map(|line| line.split_once("refs/heads/").unwrap().1.into()).collect()
+    }
+
+    /// In any state, by rising number.
+    pub fn pulls(&self) -> Vec<PullView> {
+        let page = |page| {
+            self.api(Who::Owner, "GET", &format!("/pulls?state=all&page={page}"), Value::Null).as_array().cloned()
+        };
+        let view = |pull: Value| PullView {
+            number: pull["number"].as_u64().unwrap(),
+            state: if pull["merged_at"].is_null() { text(&pull["state"]) } else { "merged".into() },
+            title: text(&pull["title"]),
+            body: text(&pull["body"]),
+            branch: text(&pull["head"]["label"]).rsplit(':').next().unwrap().into(),
+            base: text(&pull["base"]["ref"]),
+            draft: pull["draft"] == true,
+            labels: each(&pull["labels"], "name"),
+            reviewers: each(&pull["requested_reviewers"], "login"),
+        };
+        let mut pulls: Vec<_> =
+            (1..).map_while(|number| page(number).filter(|page| !page.is_empty())).flatten().map(view).collect();
+        pulls.sort_by_key(|pull| pull.number);
+        pulls
+    }
+
+    /// Opens one from a branch that exists, and gives its number.
+    pub fn open(&self, who: Who, branch: &str, body: &str) -> u64 {
+        let fields = json!({"base": "main", "head": branch, "title": "A change", "body": body});
+        self.api_soon(who, "POST", "/pulls", fields)["number"].as_u64().unwrap()
+    }
+
+    /// A stranger forks the repository with all its branches, and opens one from there.
+    pub fn open_from_fork(&self, branch: &str, body: &str) -> u64 {
+        if let Backend::Gitea(_) = self.backend {
+            self.api(Who::Stranger, "POST", "/forks", json!({}));
+        }
+        self.open(Who::Stranger, &format!("stranger:{branch}"), body)
+    }
+
+    pub fn close(&self, number: u64) {
+        self.api(Who::Owner, "PATCH", &format!("/pulls/{number}"), json!({"state": "closed"}));
+    }
+
+    /// Squashes, and leaves the branch.
+    pub fn merge(&self, number: u64) {
+        let path = format!("/pulls/{number}/merge");
+        match self.backend {
+            Backend::GitHub(_) => self.api(Who::Owner, "PUT", &path, json!({"merge_method": "squash"})),
+            Backend::Gitea(_) => self.api_soon(Who::Owner, "POST", &path, json!({"Do": "squash"})),
+        };
+    }
+
+    pub fn comment(&self, who: Who, number: u64, body: &str) {
+        self.api(who, "POST", &format!("/issues/{number}/comments"), json!({"body": body}));
+    }
+
+    pub fn comments(&self, number: u64) -> Vec<String> {
+        let page = |page| {
+            each(&self.api(Who::Owner, "GET", &format!("/issues/{number}/comments?page={page}"), Value::Null), "body")
+        };
+        match self.backend {
+            Backend::GitHub(_) => (1..).map(page).take_while(|page| !page.is_empty()).flatten().collect(),
+            Backend::Gitea(_) => page(1),
+        }
+    }
+
+    /// Merges into `main` wait for this check.
+    pub fn require_check(&self, name: &str) {
+        match &self.backend {
+            Backend::GitHub(github) => github.with(&self.slug, |repository| repository.required.push(name.into())),
+            Backend::Gitea(_) => {
+                let rule = json!({"rule_name": "main", "enable_push": true, "enable_status_check": true, "status_check_contexts": [name]});
+                self.api(Who::Owner, "POST", "/branch_protections", rule);
+            }
+        }
+    }
+
+    pub fn pass_check(&self, commit: &str, name: &str) {
+        self.api(Who::Owner, "POST", &format!("/statuses/{commit}"), json!({"context": name, "state": "success"}));
+    }
+
+    /// The forge refuses every push to this branch.
+    pub fn freeze(&self, branch: &str) {
+        match &self.backend {
+            Backend::GitHub(github) => github.with(&self.slug, |repository| repository.freeze(branch)),
+            Backend::Gitea(_) => {
+                drop(self.api(Who::Owner, "POST", "/branch_protections", json!({"rule_name": branch})))
+            }
+        }
+    }
+}
