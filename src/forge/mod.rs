@@ -23,6 +23,7 @@ pub use error::Error;
 pub use github::convert_manifest;
 pub use types::*;
 
+pub use crate::config::MergeMethod;
 use crate::config::{Config, ForgeKind};
 use crate::git::{self, Change, Repositories, SetupError, Site};
 use crate::model::{CommitId, RepoUrl};

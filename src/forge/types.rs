@@ -62,13 +62,6 @@ pub struct Comment {
     pub body: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum MergeMethod {
-    Merge,
-    Squash,
-    Rebase,
-}
-
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum AutoMerge {
     /// The forge merges it when its checks and reviews allow.

@@ -117,7 +117,7 @@ impl Remote {
         })
     }
 
-    /// Asks for the refs as a push would, which a server grants only to those who may push.
+    /// Asks for the refs as a push would.
     pub fn check_push(&self) -> Result<(), Error> {
         self.repeat("reach", || self.list_once(Direction::Push)).map(drop)
     }

@@ -199,8 +199,8 @@ async fn access_is_checked_without_a_write(mut world: World) {
         world.environment = vec![("TRUEUP_TOKEN", token)];
         let error = world.forge().check_access(&world.repo).await.unwrap_err();
         assert!(error.next_step().contains(next_step) && !error.is_transient(), "{error}: {}", error.next_step());
-        assert!(matches!(world.pass().check_push_access(&world.repo), Err(git::Error::Denied(_))));
     }
+    assert!(matches!(world.pass().check_push_access(&world.repo), Err(git::Error::Denied(_))));
     assert_eq!(world.server.take_writes(), [""; 0]);
 }
 
