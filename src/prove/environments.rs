@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use serde_json::json;
 
-use super::readers::{Pointing, Reach, Survey, roots, strings};
+use super::readers::{Declared, Pointing, Reach, Roots, Survey, strings};
 use super::scene::{Render, Scene};
-use super::siblings;
+use super::{manifests, siblings};
 use crate::model::text::{code, list};
-use crate::model::{Checkout, Json, Kind, Object, ObjectRef, Place, Refusal, parent};
+use crate::model::{Checkout, Json, Kind, Object, ObjectRef, Place, Refusal, parent, relative};
 use crate::trace::{self, Layout};
 use crate::yaml;
 
@@ -32,6 +32,8 @@ pub struct Others {
     pub bystanders: Vec<Bystander>,
     /// Apps above the edited files that cannot be planned, so that nobody can say what they read.
     pub unknown: Vec<String>,
+    /// Files that each declare a failed app which was applied by hand. All but one may serve other clusters.
+    pub copies: Vec<String>,
 }
 
 struct Candidate {
@@ -60,11 +62,11 @@ impl Check<'_> {
         let edited: BTreeSet<_> = self.edited.overlay.keys().map(|file| file.path.clone()).collect();
         let watched = &edited | &self.declarations();
         let reach = Reach::of(self.head.world.git, self.base, self.survey, &watched)?;
-        let mut others = Others::default();
+        let mut others = Others { copies: self.copies(), ..Others::default() };
 
         let mut candidates = self.known_apps(&reach)?;
-        let mut named: BTreeSet<_> = candidates.iter().flat_map(|candidate| roots(&candidate.app)).collect();
-        named.extend(self.failed.iter().flat_map(|render| roots(&render.app)));
+        let mut named: BTreeSet<_> = candidates.iter().flat_map(|candidate| Roots::of(&candidate.app).all()).collect();
+        named.extend(self.failed.iter().flat_map(|render| Roots::of(&render.app).all()));
         candidates.extend(self.overlays(&reach, &named, &mut others)?);
         for render in self.failed {
             let siblings = siblings::of(self.head.world.git, self.base, render, &edited)?;
@@ -89,17 +91,30 @@ impl Check<'_> {
         declared.map(|declared| declared.path.clone()).filter(|path| self.is_failed_input(path)).collect()
     }
 
+    fn copies(&self) -> Vec<String> {
+        let by_hand =
+            self.failed.iter().filter(|render| render.parent.is_none() && !render.app.is(Kind::KUSTOMIZATION));
+        let copies = by_hand.map(|render| {
+            let is_copy =
+                |d: &&Declared| manifests::stands_for(&d.object, &render.app, self.survey, self.head.world.cluster);
+            self.survey.declared.iter().filter(is_copy).map(|declared| declared.path.clone()).collect::<Vec<_>>()
+        });
+        copies.filter(|copies| copies.len() > 1).flatten().collect()
+    }
+
     fn known_apps(&self, reach: &Reach) -> Result<Vec<Candidate>, Refusal> {
         let cluster = self.head.world.cluster;
         let candidate = |app: &Object, name: &dyn Fn() -> String, is_live| {
             let looks_up =
                 |changed: &ObjectRef| strings(app.at("/spec"), &|key| key == "name").contains(&&*changed.name);
-            let pointing = reach.pointing(app, &self.base.repo, cluster);
+            let pointing = reach.pointing(app, self.base, cluster);
             (pointing.is_some() || self.changed_lookups.iter().any(looks_up)).then(|| Candidate {
                 name: name(),
                 app: app.clone(),
                 is_live,
-                is_certain: pointing != Some(Pointing::FromAbove) && !app.is(Kind::APPLICATION_SET),
+                is_certain: pointing != Some(Pointing::FromAbove)
+                    && !app.is(Kind::APPLICATION_SET)
+                    && !self.edits_only_values_unknown_to(app),
             })
         };
         let live = cluster.iter().filter(|object| trace::is_app(object));
@@ -219,7 +234,7 @@ impl Check<'_> {
         // The children of a live app are in the cluster themselves.
         let children = if *is_live || depth >= MOST_NESTING { &[] } else { before.objects(world).unwrap_or_default() };
         for child in children.iter().filter(|child| trace::is_app(child) && !self.stands_for_failed(child)) {
-            if let Some(pointing) = reach.pointing(child, &self.base.repo, world.cluster) {
+            if let Some(pointing) = reach.pointing(child, self.base, world.cluster) {
                 let name = format!("{} {} of {name}", child.kind(), child.name());
                 let is_certain = pointing == Pointing::Directly;
                 let child = Candidate { name, app: self.with_namespace(child), is_live: false, is_certain };
@@ -233,7 +248,7 @@ impl Check<'_> {
         let world = &self.head.world;
         let reaches = |file: &&Place| {
             let reach = Reach::of(world.git, self.base, self.survey, &[file.path.clone()].into());
-            reach.map_or(true, |reach| reach.pointing(app, &self.base.repo, world.cluster).is_some())
+            reach.map_or(true, |reach| reach.pointing(app, self.base, world.cluster).is_some())
         };
         self.edited.overlay.keys().filter(reaches).cloned().collect()
     }
@@ -256,26 +271,17 @@ impl Check<'_> {
         self.failed.iter().any(|render| render.inputs.files.contains(&file))
     }
 
-    /// Whether git's `app` is the manifest of a failed app that somebody applied by hand.
     fn stands_for_failed(&self, app: &Object) -> bool {
-        let cluster = |app: &Object| {
-            let named = app.text("/spec/destination/name").or(app.text("/spec/destination/server"));
-            named.filter(|name| !matches!(*name, "in-cluster" | "https://kubernetes.default.svc")).map(str::to_owned)
-        };
-        let declared = || self.survey.declared.iter().map(|declared| &declared.object);
-        let mut by_hand = self.failed.iter().filter(|render| render.parent.is_none()).map(|render| &render.app);
-        by_hand.any(|own| {
-            let is_alike = |other: &Object| other.kind() == own.kind() && roots(other) == roots(own);
-            let is_namesake = |other: &Object| other.kind() == own.kind() && other.name() == own.name();
-            if is_namesake(app) {
-                // Clusters often use one name for apps at different paths.
-                return is_alike(app) || !declared().any(|other| is_namesake(other) && is_alike(other));
-            }
-            let same_place = app.at("/spec/destination/namespace") == own.at("/spec/destination/namespace");
-            let only_manifest = !declared().any(is_namesake) && declared().filter(|other| is_alike(other)).count() <= 1;
-            let is_live = self.head.world.cluster.get(&app.reference()).is_some();
-            is_alike(app) && cluster(app) == cluster(own) && !is_live && (same_place || only_manifest)
-        })
+        let mut by_hand = self.failed.iter().filter(|render| render.parent.is_none());
+        by_hand.any(|render| manifests::stands_for(app, &render.app, self.survey, self.head.world.cluster))
+    }
+
+    /// Whether the edit touches only value files that the failed apps list and `app` does not.
+    fn edits_only_values_unknown_to(&self, app: &Object) -> bool {
+        let ours: BTreeSet<_> = self.failed.iter().flat_map(|render| Roots::of(&render.app).extras).collect();
+        let theirs = Roots::of(app).extras;
+        let is_listed = |path: &String| theirs.iter().any(|root| root == path || relative(path, root).is_some());
+        self.edited.overlay.keys().all(|file| ours.contains(&file.path) && !is_listed(&file.path))
     }
 
     /// A manifest often leaves its namespace to a kustomization.

@@ -3,6 +3,7 @@
 mod describe;
 mod environments;
 mod goal;
+mod manifests;
 pub mod readers;
 pub mod release;
 mod scene;
@@ -87,6 +88,13 @@ impl Proof {
             let text = format!(
                 "{} cannot be rendered here; check that it does not read the edited files.",
                 list(&others.unknown)
+            );
+            findings.warnings.push(Warning { code: "unchecked-environments", text });
+        }
+        if !others.copies.is_empty() {
+            let text = format!(
+                "{} each declare this app. A cluster that runs another of them goes back too.",
+                list(&others.copies)
             );
             findings.warnings.push(Warning { code: "unchecked-environments", text });
         }

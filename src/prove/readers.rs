@@ -166,17 +166,16 @@ impl Reach {
         directories
     }
 
-    /// How `app`'s spec points at these paths in `repo`.
-    pub fn pointing(&self, app: &Object, repo: &RepoUrl, cluster: &Objects) -> Option<Pointing> {
-        let pointing = |root: &String| {
-            let below = |path: &String| relative(path, root).is_some();
-            let beside = |path: &String| parent(path) == root;
-            match () {
-                _ if self.paths.contains(root) || self.paths.iter().any(beside) => Some(Pointing::Directly),
-                _ => self.paths.iter().any(below).then_some(Pointing::FromAbove),
+    /// How `app`'s spec points at these paths.
+    pub fn pointing(&self, app: &Object, at: &Checkout, cluster: &Objects) -> Option<Pointing> {
+        let pointing = |root: String| {
+            let below = || self.paths.iter().filter(|path| relative(path, &root).is_some());
+            if self.paths.contains(&root) || below().any(|path| parent(path) == root) {
+                return Some(Pointing::Directly);
             }
+            below().next().map(|_| Pointing::FromAbove)
         };
-        roots(app).iter().filter_map(pointing).max().filter(|_| may_use(app, repo, cluster))
+        Roots::of(app).all().filter_map(pointing).max().filter(|_| may_follow(app, at, cluster))
     }
 }
 
@@ -192,40 +191,66 @@ fn climbs(text: &str) -> bool {
     words.any(|word| word.trim_end_matches('/').ends_with(".."))
 }
 
-/// The files and directories that an app's spec names, each cut before its first wildcard or variable.
-pub fn roots(app: &Object) -> BTreeSet<String> {
-    let spec = &app.value()["spec"];
-    let mut bases = strings(spec, &|key| matches!(key, "path" | "chart"));
-    if app.is(Kind::KUSTOMIZATION) && spec["path"].is_null() {
-        bases.push("");
-    }
-    let fixed = |path: &str| match path.find(['*', '?', '[', '{', '$']) {
-        Some(wild) => parent(&path[..wild]).to_owned(),
-        None => path.to_owned(),
-    };
-    let mut roots: BTreeSet<_> = bases.iter().filter_map(|base| join("", &fixed(base)).ok()).collect();
-    for file in strings(spec, &|key| matches!(key, "valueFiles" | "valuesFiles" | "components" | "libs")) {
-        // `$values/x` starts at the root, and so do Flux's `valuesFiles`.
-        let rooted = file.strip_prefix('$').and_then(|rest| rest.split_once('/')).map(|(_, rest)| rest);
-        let rooted = rooted.or(app.is(Kind::HELM_RELEASE).then_some(file));
-        match rooted {
-            Some(file) => roots.extend(join("", &fixed(file)).ok()),
-            None => roots.extend(bases.iter().filter_map(|base| join(&fixed(base), &fixed(file)).ok())),
-        }
-    }
-    roots
+/// What an app's spec names, each cut before its first wildcard or variable.
+pub struct Roots {
+    pub directories: BTreeSet<String>,
+    /// Value files and the like.
+    pub extras: BTreeSet<String>,
 }
 
-fn may_use(app: &Object, repo: &RepoUrl, cluster: &Objects) -> bool {
-    let is_ours = |url: &str| RepoUrl::parse(url).map_or(url.contains(['{', '$']), |url| url == *repo);
+impl Roots {
+    pub fn of(app: &Object) -> Self {
+        let spec = &app.value()["spec"];
+        let fixed =
+            |path: &str| path.find(['*', '?', '[', '{', '$']).map_or(path, |wild| parent(&path[..wild])).to_owned();
+        let mut named = strings(spec, &|key| matches!(key, "path" | "chart"));
+        if app.is(Kind::KUSTOMIZATION) && spec["path"].is_null() {
+            named.push("");
+        }
+        let directories: BTreeSet<_> = named.iter().filter_map(|path| join("", &fixed(path)).ok()).collect();
+        let mut extras = BTreeSet::new();
+        for file in strings(spec, &|key| matches!(key, "valueFiles" | "valuesFiles" | "components" | "libs")) {
+            // `$values/x` starts at the root, and so do Flux's `valuesFiles`.
+            let rooted = file.strip_prefix('$').and_then(|rest| rest.split_once('/')).map(|(_, rest)| rest);
+            match rooted.or(app.is(Kind::HELM_RELEASE).then_some(file)) {
+                Some(file) => extras.extend(join("", &fixed(file)).ok()),
+                None => extras.extend(directories.iter().filter_map(|base| join(base, &fixed(file)).ok())),
+            }
+        }
+        // A chart reads its own values whether they are listed or not.
+        extras.retain(|file| file_name(file) != "values.yaml" || !directories.contains(parent(file)));
+        Self { directories, extras }
+    }
+
+    pub fn all(self) -> impl Iterator<Item = String> {
+        self.directories.into_iter().chain(self.extras)
+    }
+}
+
+/// Whether the app may follow this branch. Planning one that does not would fetch what nobody needs.
+fn may_follow(app: &Object, at: &Checkout, cluster: &Objects) -> bool {
+    let is_variable = |text: &str| text.contains(['{', '$']);
+    let follows = |url: Option<&str>, revision: Option<&str>| {
+        let branch = revision.map(|revision| revision.trim_start_matches("refs/heads/"));
+        url.is_some_and(|url| is_variable(url) || RepoUrl::parse(url).is_some_and(|url| url == at.repo))
+            && branch.is_none_or(|name| name == "HEAD" || is_variable(name) || at.branch.as_deref() == Some(name))
+    };
     let spec = &app.value()["spec"];
     let Some(source) = [&spec["sourceRef"], spec.at("/chart/spec/sourceRef")].into_iter().find(|s| s.is_object())
     else {
-        return strings(spec, &|key| key == "repoURL").into_iter().any(is_ours);
+        let sources = [spec, spec.at("/template/spec")].into_iter().flat_map(|spec| {
+            spec.items("/sources").iter().chain([&spec["source"], spec.at("/sourceHydrator/drySource")])
+        });
+        return sources.into_iter().any(|source| follows(source.text("/repoURL"), source.text("/targetRevision")))
+            || strings(&spec["generators"], &|key| key == "repoURL").into_iter().any(|url| follows(Some(url), None));
     };
     let namespace = source.text("/namespace").unwrap_or(app.namespace());
     let known = source.text("/name").and_then(|name| cluster.find(Kind::GIT_REPOSITORY, namespace, name));
-    source["kind"] == "GitRepository" && known.is_none_or(|known| known.text("/spec/url").is_some_and(is_ours))
+    source["kind"] == "GitRepository"
+        && known.is_none_or(|known| {
+            let names = ["commit", "name", "semver", "tag", "branch"].iter();
+            follows(known.text("/spec/url"), names.filter_map(|key| known.at("/spec/ref")[key].as_str()).next())
+        })
 }
 
 /// The strings under `value` whose nearest key passes.

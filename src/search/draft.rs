@@ -7,7 +7,7 @@ use super::history::History;
 use super::solve::Solver;
 use super::{diagnose, goal, values};
 use crate::model::text::{code, list};
-use crate::model::{Checkout, Code, Json, Kind, Refusal, Rollback};
+use crate::model::{self, Checkout, Code, Json, Kind, Refusal, Rollback};
 use crate::prove::{Part, Scene, Target};
 use crate::yaml;
 
@@ -17,6 +17,8 @@ pub struct Draft {
     pub history: Option<History>,
     pub base: Checkout,
     pub changes: Vec<Change>,
+    /// For a HelmRelease whose running values no commit shows, their digest.
+    pub unknown_values: Option<String>,
     /// The versions of git that were rendered to find it.
     pub renders: usize,
 }
@@ -54,7 +56,13 @@ pub fn find(head: &Scene, rollback: &Rollback) -> Result<Found, Refusal> {
         ));
     };
     let base = base.clone();
-    Ok(Found::Draft(Box::new(Draft { target, history, base, changes, renders: head.versions() })))
+    let unknown_values = match &rollback.change {
+        model::Change::Release { running, failed, .. } if running.config_digest != failed.config_digest => {
+            goal.aspects.iter().all(|aspect| aspect.part != Part::Values).then(|| running.config_digest.clone())
+        }
+        _ => None,
+    };
+    Ok(Found::Draft(Box::new(Draft { target, history, base, changes, unknown_values, renders: head.versions() })))
 }
 
 /// The history comes first, because it knows what the files said before: whether a line was changed or added, and

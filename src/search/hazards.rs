@@ -1,18 +1,15 @@
 //! What else the failed release did, which a revert of its pods does not undo.
 
+use super::draft::Draft;
 use super::history::History;
 use crate::model::text::{code, list};
 use crate::model::{Findings, Json, Kind, Object, Refusal, Warning, file_name, images, relative};
 use crate::prove::readers::strings;
-use crate::prove::{Part, Scene, Target, release};
+use crate::prove::{Part, Scene, release};
+use crate::trace;
 
-pub fn note(
-    head: &Scene,
-    edited: &Scene,
-    target: &Target,
-    history: Option<&History>,
-    findings: &mut Findings,
-) -> Result<(), Refusal> {
+pub fn note(head: &Scene, edited: &Scene, draft: &Draft, findings: &mut Findings) -> Result<(), Refusal> {
+    let Draft { target, history, unknown_values, .. } = draft;
     let (world, app) = (&head.world, &target.goal.app);
     let (now, after) = (head.render(app)?, edited.render(app)?);
     let mut warn = |code, text| findings.warnings.push(Warning { code, text });
@@ -71,6 +68,13 @@ pub fn note(
         );
     }
 
+    if let Some(running) = unknown_values
+        && *running != trace::flux::config_digest(&release::values(edited, &after)?)
+    {
+        let text = "No commit has the values that Helm is running, so this restores what the pods show. \
+                    Compare the rest with `helm get values`; merging starts an upgrade.";
+        warn("values-unconfirmed", text.into());
+    }
     if app.is(Kind::HELM_RELEASE) {
         let follows_commits = strings(now.app.at("/spec"), &|key| key == "reconcileStrategy").contains(&"Revision");
         let chart = release::git_chart(&now)

@@ -24,8 +24,8 @@ pub fn propose(
     let mut attempts = Vec::new();
     let lineage = target.goal.lineage(head)?;
     for (before, after) in lineage.iter().zip(target.goal.lineage(shared)?) {
-        let own = |place: &Place| {
-            let at = before.inputs.checkouts.iter().find(|at| at.holds(place) && at.branch.is_some());
+        let own = |render: &Render, place: &Place| {
+            let at = render.inputs.checkouts.iter().find(|at| at.holds(place) && at.branch.is_some());
             let file = at.filter(|_| !taken.contains(place)).map(|at| File::read(head.world.git, at, &place.path));
             file.transpose().map(|file| file.filter(|file| !file.is_encrypted()))
         };
@@ -38,7 +38,7 @@ pub fn propose(
                         aspects.into_iter().any(|o| o.kind == reference.kind && o.name == reference.name)
                             || lineage.iter().any(|r| r.app.reference() == reference || r.lookups.contains(object))
                     };
-                    if let Some(file) = own(&file)? {
+                    if let Some(file) = own(before, &file)? {
                         attempts.extend(kustomize(head, before, &after, &file, &wanted)?);
                     }
                 }
@@ -50,9 +50,17 @@ pub fn propose(
                         })
                     };
                     for place in values.iter().rev().filter(|file| !is_defaults(file)) {
-                        homes.extend(own(place)?.map(|file| (file, 0, Vec::new())));
+                        homes.extend(own(before, place)?.map(|file| (file, 0, Vec::new())));
                     }
                     homes.extend(inline_values(head, before, taken)?);
+                    let mut patchers = Vec::new();
+                    for parent in before.parent.iter().filter(|_| before.app.is(Kind::HELM_RELEASE)) {
+                        for layout in parent.plan.layouts() {
+                            if let Layout::Kustomize { file } = layout {
+                                patchers.extend(own(parent, &file)?);
+                            }
+                        }
+                    }
                     for settings in helm_settings(head, shared, before, &after, target)? {
                         for (file, document, prefix) in &homes {
                             let set = |(keys, value): &Setting| {
@@ -60,6 +68,11 @@ pub fn propose(
                                 Change::new(file, Operation::Set { document: *document, path, value: value.clone() })
                             };
                             attempts.push(settings.iter().map(set).collect());
+                        }
+                        for file in &patchers {
+                            attempts.push(
+                                settings.iter().map(|setting| values_patch(file, &before.app, setting)).collect(),
+                            );
                         }
                     }
                 }
@@ -198,6 +211,17 @@ fn inline_values(head: &Scene, render: &Render, taken: &BTreeSet<Place>) -> Resu
 }
 
 type Setting = (Vec<String>, Value);
+
+/// Sets a value of a HelmRelease from the kustomization that includes it.
+fn values_patch(file: &Arc<File>, release: &Object, (keys, value): &Setting) -> Change {
+    let values = keys.iter().rfold(value.clone(), |inner, key| json!({key: inner}));
+    let patch = json!({
+        "apiVersion": release.at("/apiVersion"), "kind": release.kind(),
+        "metadata": {"name": release.name()}, "spec": {"values": values},
+    });
+    let value = json!({"target": {"kind": release.kind(), "name": release.name()}, "patch": yaml::to_string(&patch)});
+    Change::new(file, Operation::Append { document: 0, path: yaml::keys(["patches"]), value })
+}
 
 /// Alternative sets of values that may do what the shared edit does.
 fn helm_settings(

@@ -149,7 +149,7 @@ impl Settling<'_> {
         }
         let edited = head.with(files);
         for draft in self.drafts {
-            hazards::note(head, &edited, &draft.target, draft.history.as_ref(), findings)?;
+            hazards::note(head, &edited, draft, findings)?;
         }
         let mut seen = BTreeSet::new();
         findings.warnings.retain(|warning| seen.insert(warning.text.clone()));

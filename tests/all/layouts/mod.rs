@@ -1,1 +1,9 @@
-//! Finding and proving the edit.
+//! Finding and proving the edit, through `trueup plan --write` and the real helm and kustomize.
+
+mod automation;
+mod editing;
+mod environments;
+mod flux;
+mod history;
+mod parents;
+mod story;

@@ -1,0 +1,151 @@
+//! What did not fail renders as it does today.
+
+use serde_json::json;
+
+use super::story::{BUMPED_IMAGE, BUMPED_TAG, Story, declaration};
+use crate::support::cluster::objects::{Incident, manifest};
+use crate::support::repo::URL;
+use crate::support::tools::available;
+
+const OVERLAY: &str = "resources:\n  - ../base\n";
+const PINNED: &str = "resources:\n  - ../base\nimages:\n  - name: reg.example/cart\n    newTag: 1.4.0\n";
+const DEFAULTS: &str = "kind: Rollout\nreplicas: 2\nannotations: {}\nimage:\n  tag: <<1.4.0|1.5.0>>\n";
+
+fn shared_base() -> Story {
+    Story::kustomize(BUMPED_IMAGE).file("prod/kustomization.yaml", OVERLAY).file("staging/kustomization.yaml", OVERLAY)
+}
+
+#[test]
+fn a_shared_base_gets_an_override_whether_the_cluster_or_the_repository_shows_the_other() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let planned = shared_base().app("staging", json!({"path": "staging"})).plan();
+    planned.writes(&[("prod/kustomization.yaml", PINNED)]).warns(&[("pins-the-version", "argocd/staging")]);
+    let planned = shared_base().plan();
+    planned.writes(&[("prod/kustomization.yaml", PINNED)]).warns(&[("pins-the-version", "staging/kustomization.yaml")]);
+}
+
+#[test]
+fn a_base_is_edited_when_the_others_set_their_own_version() {
+    if available(&["kustomize"]) {
+        shared_base().file("staging/kustomization.yaml", &PINNED.replace("1.4.0", "1.6.0")).plan().reverts().warns(&[]);
+    }
+}
+
+#[test]
+fn an_environment_that_cannot_be_rendered_is_treated_as_changed() {
+    if available(&["kustomize"]) {
+        let story = shared_base().file("staging/kustomization.yaml", "resources: [../base, missing.yaml]\n");
+        story.plan().writes(&[("prod/kustomization.yaml", PINNED)]);
+    }
+}
+
+#[test]
+fn configuration_can_refuse_or_revert_everywhere() {
+    if available(&["kustomize"]) {
+        shared_base().config("revert: {shared: refuse}").plan().refuses("shared-edit", "staging");
+        shared_base()
+            .config("revert: {shared: everywhere}")
+            .plan()
+            .reverts()
+            .warns(&[("other-environments", "staging")]);
+    }
+}
+
+#[test]
+fn an_aggregate_blocks_nothing() {
+    if available(&["kustomize"]) {
+        let story = Story::kustomize(BUMPED_IMAGE).file("prod/kustomization.yaml", OVERLAY);
+        story.file("kustomization.yaml", "resources: [prod]\n").plan().reverts().warns(&[]);
+    }
+}
+
+#[test]
+fn a_shared_setting_is_overridden_by_a_patch() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let base = manifest("reg.example/cart:1.4.0\n          args: [--pool=<<20|2>>]");
+    let args = |flag| json!({"image": "reg.example/cart:1.4.0", "args": [flag]});
+    let patch = "patches:
+  - patch: |
+      - op: replace
+        path: /spec/template/spec/containers/0/args/0
+        value: --pool=20
+    target:
+      kind: Rollout
+      name: cart
+";
+    let planned = shared_base().file("base/cart.yaml", &base).containers(args("--pool=20"), args("--pool=2")).plan();
+    planned.writes(&[("prod/kustomization.yaml", &format!("{OVERLAY}{patch}"))]);
+}
+
+#[test]
+fn a_sibling_values_file_keeps_the_chart_defaults_as_they_are() {
+    if !available(&["helm"]) {
+        return;
+    }
+    for (own, sibling) in [("chart/values-eu.yaml", "chart/values-us.yaml"), ("envs/eu/cart.yaml", "envs/us/cart.yaml")]
+    {
+        let story = Story::helm(&[&format!("/{own}")]).file("chart/values.yaml", DEFAULTS);
+        let planned = story.file(own, "replicas: 3\n").file(sibling, "replicas: 4\n").plan();
+        planned.writes(&[(own, "replicas: 3\nimage:\n  tag: 1.4.0\n")]).warns(&[("pins-the-version", sibling)]);
+    }
+}
+
+#[test]
+fn a_shared_app_version_is_overridden_by_the_tag_that_the_chart_prefers() {
+    if available(&["helm"]) {
+        Story::helm(&["values-eu.yaml"])
+            .file("chart/Chart.yaml", "apiVersion: v2\nname: cart\nversion: 0.1.0\nappVersion: <<1.4.0|1.5.0>>\n")
+            .file("chart/values-eu.yaml", "image: {pull: always}\n")
+            .file("chart/values-us.yaml", "replicas: 4\n")
+            .plan()
+            .writes(&[("chart/values-eu.yaml", "image: {pull: always, tag: 1.4.0}\n")]);
+    }
+}
+
+#[test]
+fn two_files_of_one_environment_are_not_taken_for_shared() {
+    if available(&["helm"]) {
+        let story =
+            Story::helm(&["/env/prod-image.yaml", "/env/prod-size.yaml"]).file("env/prod-image.yaml", BUMPED_TAG);
+        story.file("env/prod-size.yaml", "replicas: 9\n").file("env/dev-size.yaml", "replicas: 1\n").plan().reverts();
+    }
+}
+
+#[test]
+fn an_app_that_reads_the_file_through_a_symlink_is_seen() {
+    if !available(&["helm"]) {
+        return;
+    }
+    let story = Story::helm(&["/prod/values.yaml"]).file("prod/values.yaml", BUMPED_TAG);
+    std::os::unix::fs::symlink("prod/values.yaml", story.repo.path().join("mirror.yaml")).unwrap();
+    let story = story.app("mirror", json!({"path": "chart", "helm": {"valueFiles": ["/mirror.yaml"]}}));
+    story.plan().refuses("shared-edit", "argocd/mirror");
+}
+
+#[test]
+fn an_application_that_only_git_declares_is_an_environment_and_the_failed_one_is_not() {
+    let own = declaration("shop", "targetRevision: main\npath: prod");
+    let story = || Story::plain(&manifest(BUMPED_IMAGE)).file("argocd/shop.yaml", &own);
+    story().plan().reverts();
+    let other = |branch| declaration("asia", &format!("targetRevision: {branch}\npath: prod"));
+    story().file("argocd/asia.yaml", &other("main")).plan().refuses("shared-edit", "argocd/asia.yaml");
+    story().file("argocd/asia.yaml", &other("asia")).plan().reverts();
+    story().file("asia/shop.yaml", &own).plan().reverts().warns(&[("unchecked-environments", "asia/shop.yaml")]);
+    let remote = own.replace("server: 'https://kubernetes.default.svc'", "name: asia");
+    story().file("asia/shop.yaml", &remote).plan().refuses("shared-edit", "asia/shop.yaml");
+}
+
+#[test]
+fn one_line_that_failed_in_two_environments_is_reverted_for_both() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let mut staging = Incident::new("staging", URL);
+    staging.application["spec"]["source"]["path"] = "staging".into();
+    let planned = staging.objects().into_iter().fold(shared_base(), Story::object).plan().reverts().warns(&[]);
+    assert_eq!(planned.entries.len(), 2);
+}

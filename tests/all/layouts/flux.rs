@@ -1,0 +1,251 @@
+//! Flux as the source, Flagger's canaries and Helm's own rollbacks.
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::story::{BUMPED_IMAGE, BUMPED_TAG, Planned, Story};
+use crate::support::cluster::objects::{RUNNING, failed_canary, manifest, merge, minutes_ago, object, stalled_release};
+use crate::support::repo::URL;
+use crate::support::tools::available;
+
+const RELEASE: &str = "apiVersion: helm.toolkit.fluxcd.io/v2
+kind: HelmRelease
+metadata: {name: cart, namespace: shop}
+spec:
+  chart:
+    spec:
+      chart: ./chart
+      sourceRef: {kind: GitRepository, name: fleet, namespace: flux-system}
+  values:
+    kind: Deployment
+";
+
+pub fn deployment(image: &str) -> String {
+    manifest(image)
+        .replace("argoproj.io/v1alpha1\nkind: Rollout", "apps/v1\nkind: Deployment")
+        .replace("  strategy:\n    canary: {}\n", "")
+}
+
+/// The GitRepository `fleet` and a Kustomization that manages `objects`.
+pub fn synced(name: &str, spec: Value, objects: &mut [&mut Value]) -> Vec<Value> {
+    for object in objects {
+        let labels =
+            json!({"kustomize.toolkit.fluxcd.io/name": name, "kustomize.toolkit.fluxcd.io/namespace": "flux-system"});
+        merge(object, json!({"metadata": {"labels": labels}}));
+    }
+    let mut whole = json!({"sourceRef": {"kind": "GitRepository", "name": "fleet"}});
+    merge(&mut whole, spec);
+    let source = json!({"spec": {"url": URL, "ref": {"branch": "main"}}});
+    vec![
+        object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "flux-system", name, json!({"spec": whole})),
+        object("source.toolkit.fluxcd.io/v1", "GitRepository", "flux-system", "fleet", source),
+    ]
+}
+
+/// A failed Canary whose target the Kustomization `apps` renders from `prod`.
+pub fn canary(spec: Value) -> Vec<Value> {
+    let [canary, mut target, primary] = failed_canary("shop", minutes_ago(10));
+    let mut whole = json!({"path": "./prod", "targetNamespace": "shop"});
+    merge(&mut whole, spec);
+    [synced("apps", whole, &mut [&mut target]), vec![canary, target, primary]].concat()
+}
+
+/// A HelmRelease that failed on `values`. Each side is a chart version and the YAML that Flux takes the digest of.
+fn upgrade(story: Story, values: Value, running: (&str, &str), failed: (&str, &str)) -> Planned {
+    let [mut release, workload] = stalled_release("shop", minutes_ago(10), "Helm upgrade failed: timed out");
+    let chart = json!({"chart": "./chart", "sourceRef": {"kind": "GitRepository", "name": "fleet", "namespace": "flux-system"}});
+    release["spec"] = json!({"chart": {"spec": chart}, "values": values});
+    let digest = |yaml: &str| format!("sha256:{}", hex::encode(Sha256::digest(yaml)));
+    for (index, (version, yaml)) in [running, failed, running].into_iter().enumerate() {
+        merge(&mut release["status"]["history"][index], json!({"chartVersion": version, "configDigest": digest(yaml)}));
+    }
+    merge(
+        &mut release["status"],
+        json!({"lastAttemptedRevision": failed.0, "lastAttemptedConfigDigest": digest(failed.1)}),
+    );
+    story.plan_for([synced("apps", json!({"path": "./prod"}), &mut [&mut release]), vec![release, workload]].concat())
+}
+
+#[test]
+fn a_failed_canary_is_reverted_and_an_unrelated_encrypted_file_is_no_obstacle() {
+    if available(&["kustomize"]) {
+        let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: keys}\ndata: {a: 'ENC[AES256_GCM,data:eA==,type:str]'}\nsops: {mac: x}\n";
+        Story::plain(&deployment(BUMPED_IMAGE)).file("prod/keys.yaml", secret).plan_for(canary(json!({}))).reverts();
+    }
+}
+
+#[test]
+fn a_canary_that_changed_only_a_config_map_gets_that_back() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let mut objects = canary(json!({}));
+    for (workload, name) in objects[3..].iter_mut().zip(["settings", "settings-primary"]) {
+        let container = json!({"image": RUNNING, "envFrom": [{"configMapRef": {"name": name}}]});
+        merge(&mut workload["spec"]["template"]["spec"]["containers"][0], container);
+    }
+    merge(
+        &mut objects[2]["status"],
+        json!({"lastAppliedSpec": "same", "lastPromotedSpec": "same", "trackedConfigs": {"configmap/settings": "1"}}),
+    );
+    let settings = |name, pool| object("v1", "ConfigMap", "shop", name, json!({"data": {"POOL": pool}}));
+    objects.extend([settings("settings", "2"), settings("settings-primary", "20")]);
+    Story::plain(&deployment(&format!("{RUNNING}\n          envFrom: [{{configMapRef: {{name: settings}}}}]")))
+        .file(
+            "prod/settings.yaml",
+            "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\ndata:\n  POOL: \"<<20|2>>\"\n",
+        )
+        .plan_for(objects)
+        .reverts();
+}
+
+fn substituted(others: &[Value]) -> Planned {
+    let from = json!({"postBuild": {"substituteFrom": [{"kind": "ConfigMap", "name": "versions"}]}});
+    let mut versions = object("v1", "ConfigMap", "flux-system", "versions", json!({"data": {"cart": "1.5.0"}}));
+    let root = synced("root", json!({"path": "./cluster"}), &mut [&mut versions]);
+    Story::plain(&deployment("reg.example/cart:${cart}"))
+        .file("jobs/job.yaml", &deployment("reg.example/cart:${cart}"))
+        .file("cluster/versions.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: versions, namespace: flux-system}\ndata: {cart: <<1.4.0|1.5.0>>}\n")
+        .plan_for([&canary(from)[..], &root, &[versions], others].concat())
+}
+
+#[test]
+fn a_variable_is_reverted_in_the_config_map_that_another_kustomization_declares() {
+    if available(&["kustomize"]) {
+        substituted(&[]).reverts();
+    }
+}
+
+#[test]
+fn a_variable_that_a_healthy_kustomization_reads_too_is_left_alone() {
+    if available(&["kustomize"]) {
+        let spec =
+            json!({"path": "./jobs", "postBuild": {"substituteFrom": [{"kind": "ConfigMap", "name": "versions"}]}});
+        substituted(&synced("jobs", spec, &mut [])).refuses("shared-edit", "flux-system/jobs");
+    }
+}
+
+#[test]
+fn a_variable_from_a_secret_is_refused_by_name() {
+    if available(&["kustomize"]) {
+        let objects = canary(json!({"postBuild": {"substituteFrom": [{"kind": "Secret", "name": "hidden-versions"}]}}));
+        Story::plain(&deployment("reg.example/cart:${cart}"))
+            .plan_for(objects)
+            .refuses("value-in-secret", "hidden-versions");
+    }
+}
+
+#[test]
+fn a_helm_rollback_gets_all_its_values_back() {
+    if !available(&["helm", "kustomize"]) {
+        return;
+    }
+    let text = format!("{RELEASE}    replicas: <<2|50>>\n    image: {{tag: <<1.4.0|1.5.0>>}}\n");
+    let values = json!({"kind": "Deployment", "replicas": 50, "image": {"tag": "1.5.0"}});
+    let running = ("0.1.0", "image:\n  tag: 1.4.0\nkind: Deployment\nreplicas: 2\n");
+    upgrade(Story::helm(&[]).file("prod/cart.yaml", &text), values, running, ("0.1.0", "other")).reverts().warns(&[]);
+}
+
+#[test]
+fn without_the_history_a_helm_rollback_goes_by_its_pods() {
+    if available(&["helm", "kustomize"]) {
+        let story = Story::helm(&[])
+            .file("prod/cart.yaml", &format!("{RELEASE}    image: {{tag: <<1.4.0|1.5.0>>}}\n"))
+            .shallow();
+        let values = json!({"kind": "Deployment", "image": {"tag": "1.5.0"}});
+        upgrade(story, values, ("0.1.0", "old"), ("0.1.0", "new"))
+            .reverts()
+            .warns(&[("values-unconfirmed", "helm get values")]);
+    }
+}
+
+#[test]
+fn a_chart_in_git_goes_back_to_its_running_version() {
+    if !available(&["helm", "kustomize"]) {
+        return;
+    }
+    let story = Story::helm(&[])
+        .file("prod/cart.yaml", RELEASE)
+        .file("chart/Chart.yaml", "apiVersion: v2\nname: cart\nversion: <<0.1.0|0.2.0>>\nappVersion: <<1.4.0|1.5.0>>\n")
+        .file("chart/templates/new.yaml", "<<|apiVersion: v1\nkind: Service\nmetadata: {name: cart}\n>>");
+    upgrade(story, json!({"kind": "Deployment"}), ("0.1.0", "same"), ("0.2.0", "same")).reverts().warns(&[]);
+}
+
+/// A failed Canary whose target comes from a HelmRelease, which the Kustomization `apps` renders from `prod`.
+fn released(story: Story, values: Value) -> Planned {
+    let [canary, mut target, primary] = failed_canary("shop", minutes_ago(10));
+    target["metadata"]["labels"] =
+        json!({"helm.toolkit.fluxcd.io/name": "cart", "helm.toolkit.fluxcd.io/namespace": "shop"});
+    let chart = json!({"chart": "./chart", "sourceRef": {"kind": "GitRepository", "name": "fleet", "namespace": "flux-system"}});
+    let spec = json!({"spec": {"chart": {"spec": chart}, "values": values}});
+    let mut release = object("helm.toolkit.fluxcd.io/v2", "HelmRelease", "shop", "cart", spec);
+    story.plan_for(
+        [synced("apps", json!({"path": "./prod"}), &mut [&mut release]), vec![release, canary, target, primary]]
+            .concat(),
+    )
+}
+
+#[test]
+fn a_chart_that_flux_will_not_redeploy_gets_a_warning() {
+    if available(&["helm", "kustomize"]) {
+        let story = Story::helm(&[])
+            .file("prod/cart.yaml", RELEASE)
+            .file("chart/values.yaml", &format!("annotations: {{}}\n{BUMPED_TAG}"));
+        released(story, json!({"kind": "Deployment"}))
+            .reverts()
+            .warns(&[("chart-not-redeployed", "reconcileStrategy")]);
+    }
+}
+
+#[test]
+fn a_release_that_another_cluster_builds_on_is_patched_in_this_one() {
+    if !available(&["helm", "kustomize"]) {
+        return;
+    }
+    let patched = "resources: [../base]
+patches:
+  - patch: |
+      - op: replace
+        path: /spec/values/image/tag
+        value: 1.4.0
+    target:
+      kind: HelmRelease
+      name: cart
+";
+    let story = Story::helm(&[])
+        .file("base/cart.yaml", &format!("{RELEASE}    image: {{tag: <<1.4.0|1.5.0>>}}\n"))
+        .file("base/kustomization.yaml", "resources: [cart.yaml]\n")
+        .file("prod/kustomization.yaml", "resources: [../base]\n")
+        .file("staging/kustomization.yaml", "resources: [../base]\n");
+    released(story, json!({"kind": "Deployment", "image": {"tag": "1.5.0"}}))
+        .writes(&[("prod/kustomization.yaml", patched)]);
+}
+
+#[test]
+fn a_chart_that_another_cluster_reads_through_the_same_release_is_left_alone() {
+    if !available(&["helm", "kustomize"]) {
+        return;
+    }
+    let story = Story::helm(&[])
+        .file("chart/values.yaml", &format!("annotations: {{}}\n{BUMPED_TAG}"))
+        .file("base/cart.yaml", RELEASE)
+        .file("base/kustomization.yaml", "resources: [cart.yaml]\n")
+        .file("prod/kustomization.yaml", "resources: [../base]\n")
+        .file("staging/kustomization.yaml", "resources: [../base]\n");
+    let patched = "resources: [../base]
+patches:
+  - patch: |
+      apiVersion: helm.toolkit.fluxcd.io/v2
+      kind: HelmRelease
+      metadata:
+        name: cart
+      spec:
+        values:
+          image:
+            tag: 1.4.0
+    target:
+      kind: HelmRelease
+      name: cart
+";
+    released(story, json!({"kind": "Deployment"})).writes(&[("prod/kustomization.yaml", patched)]);
+}
