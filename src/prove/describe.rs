@@ -62,6 +62,14 @@ pub fn side_effect(object: ObjectRef, restarts_pods: bool, findings: &mut Findin
     findings.also_changed.push(object);
 }
 
+/// Notes what changes in the workload itself besides its pods and labels.
+pub fn own_side_effects(workload: &ObjectRef, mut changed: BTreeSet<Path>, findings: &mut Findings) {
+    changed.retain(|path| !path.starts_with(&["spec", "template"]) && !path.starts_with(&["metadata"]));
+    if !changed.is_empty() {
+        findings.notes.push(format!("The same lines also set {} of {}.", list(changed), code(workload)));
+    }
+}
+
 /// The changed lines of a file, narrowed to the changed word where a line was replaced.
 pub fn edits(file: &FileChange) -> Vec<Edit> {
     let text = |side: &Option<crate::model::Bytes>| {

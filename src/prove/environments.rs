@@ -34,6 +34,8 @@ pub struct Others {
     pub unknown: Vec<String>,
     /// Files that each declare a failed app which was applied by hand. All but one may serve other clusters.
     pub copies: Vec<String>,
+    /// Apps that only git declares, on a directory that holds a failed app's own.
+    pub gatherers: Vec<String>,
 }
 
 struct Candidate {
@@ -200,6 +202,9 @@ impl Check<'_> {
     ) {
         let Candidate { name, app, is_live, is_certain } = candidate;
         let world = &self.head.world;
+        if !is_live && self.gathers(app, reach) {
+            return others.gatherers.push(name.clone());
+        }
         let plan = |scene: &Scene| if *is_live { scene.render(app) } else { scene.render_as_given(app, None) };
         let mut blocked = |effect: String, mut files: BTreeSet<Place>| {
             if files.is_empty() {
@@ -241,6 +246,31 @@ impl Check<'_> {
                 self.compare(&child, reach, watched, depth + 1, others);
             }
         }
+    }
+
+    /// Whether `app` deploys, to the cluster it runs in, a folder of apps with a failed one among them. It is an
+    /// aggregate with a manifest: no edit could tell it from the failed app.
+    fn gathers(&self, app: &Object, reach: &Reach) -> bool {
+        if app.is(Kind::APPLICATION_SET) || !manifests::is_local(app) {
+            return false;
+        }
+        let roots = Roots::of(app).directories;
+        self.failed.iter().filter(|render| render.parent.is_none()).any(|render| {
+            render.plan.layouts().into_iter().any(|layout| {
+                let own = match &layout {
+                    Layout::Kustomize { file } => parent(&file.path),
+                    Layout::Directory { directory } => &directory.path,
+                    Layout::Helm { .. } | Layout::Command { .. } => return false,
+                };
+                let holds = |root: &String| {
+                    let lists = reach.kustomizations.iter().any(|file| parent(file) == root);
+                    let includes = !lists || reach.above([own].into()).contains(root.as_str());
+                    (relative(own, root).is_some() && own != root && includes)
+                        || (own == root && app.kind() != render.app.kind())
+                };
+                roots.iter().any(holds)
+            })
+        })
     }
 
     /// The edited files that lead to an app which cannot be planned.

@@ -28,6 +28,11 @@ pub fn stands_for(manifest: &Object, own: &Object, survey: &Survey, cluster: &Ob
         && (same_namespace || declared().filter(|other| is_alike(other)).count() <= 1)
 }
 
+/// Whether the app deploys to the cluster that holds it.
+pub fn is_local(app: &Object) -> bool {
+    destination(app).is_none() && app.at("/spec/kubeConfig").is_null()
+}
+
 /// None for the cluster that Argo CD itself runs in.
 fn destination(app: &Object) -> Option<&str> {
     let named = app.text("/spec/destination/name").or(app.text("/spec/destination/server"));

@@ -21,7 +21,7 @@ pub use target::{Score, Target};
 use crate::config::Shared;
 use crate::manifest::Fields;
 use crate::model::text::{code, list};
-use crate::model::{Checkout, FileChange, Findings, Json, ObjectRef, Overlay, Refusal, Revert, Warning};
+use crate::model::{Checkout, FileChange, Findings, Json, Object, ObjectRef, Overlay, Refusal, Revert, Warning};
 use crate::trace;
 use environments::Check;
 use readers::Survey;
@@ -61,7 +61,7 @@ impl Proof {
         }
         let edited = head.with(overlay);
         for target in targets {
-            if !target.score(&edited)?.is_restored() {
+            if !target.score(head, &edited)?.is_restored() {
                 return Err(Rejection::NotRestored);
             }
         }
@@ -90,6 +90,13 @@ impl Proof {
                 list(&others.unknown)
             );
             findings.warnings.push(Warning { code: "unchecked-environments", text });
+        }
+        if !others.gatherers.is_empty() {
+            let text = format!(
+                "Git also declares {}, which includes this app and would go back with it.",
+                list(&others.gatherers)
+            );
+            findings.warnings.push(Warning { code: "other-environments", text });
         }
         if !others.copies.is_empty() {
             let text = format!(
@@ -169,9 +176,11 @@ fn own_apps(
                 own.changed_lookups.push(changed);
             } else if apps.contains(&changed) || is_ignore_list {
             } else if leaves.contains(&name) && !old.or(new).is_some_and(trace::is_app) {
-                let pods = |object: Option<&crate::model::Object>| object?.pod_template().map(Fields::of_template);
+                let pods = |object: Option<&Object>| object?.pod_template().map(Fields::of_template);
                 if !is_restored(&changed) {
                     describe::side_effect(changed, pods(old) != pods(new), findings);
+                } else if targets.iter().any(|target| target.goal.subject == changed) {
+                    describe::own_side_effects(&changed, before.differences(world, now, &changed)?, findings);
                 }
             } else {
                 let files =

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::goal::{Aspect, Goal, Part};
 use super::scene::Scene;
 use crate::manifest::{Fields, Path};
-use crate::model::{Json, ObjectRef, Refusal, images};
+use crate::model::{Json, Object, ObjectRef, Refusal, images};
 
 /// Kinds that a pod names and cannot start without.
 const MOUNTED: [&str; 4] = ["ConfigMap", "Secret", "PersistentVolumeClaim", "ServiceAccount"];
@@ -18,7 +18,11 @@ pub struct Target {
     /// One for each aspect.
     pub states: Vec<State>,
     /// Objects that the running template names, and that git no longer renders.
-    pub needs: Vec<ObjectRef>,
+    needs: Vec<ObjectRef>,
+    /// The same for keys of its ConfigMaps.
+    needed_keys: Vec<(ObjectRef, String)>,
+    /// What the last good commit rendered, where other objects must not be left half reverted.
+    pub good: Option<Vec<Object>>,
     /// Labels of the workload that carry the version, with the value that they go back to.
     pub mirrors: Vec<(String, String)>,
 }
@@ -49,9 +53,15 @@ pub struct Score {
     pub collateral: usize,
     /// Labels that went back with the version.
     pub mirrors: usize,
+    /// Fields elsewhere in the app that are neither as at HEAD nor as they were.
+    pub strays: usize,
 }
 
 impl Score {
+    pub fn is_as_good_as(self, other: Score) -> bool {
+        self.is_restored() && self.mirrors >= other.mirrors && self.strays <= other.strays
+    }
+
     pub fn is_restored(self) -> bool {
         self.missing + self.wrong + self.collateral == 0
     }
@@ -69,7 +79,8 @@ impl Target {
             };
             states.push(State::new(aspect, fields, noise));
         }
-        let mut target = Self { goal, states, needs: Vec::new(), mirrors: Vec::new() };
+        let mut target =
+            Self { goal, states, needs: Vec::new(), needed_keys: Vec::new(), good: None, mirrors: Vec::new() };
         target.needs = target.renamed(head)?;
         Ok(target)
     }
@@ -97,7 +108,7 @@ impl Target {
         })
     }
 
-    pub fn score(&self, scene: &Scene) -> Result<Score, Refusal> {
+    pub fn score(&self, head: &Scene, scene: &Scene) -> Result<Score, Refusal> {
         let mut score = Score::default();
         for ((aspect, state), now) in self.aspects().zip(self.goal.observe(scene)?) {
             for path in state.held.iter().filter(|path| !now.agrees(&aspect.running, path)) {
@@ -114,6 +125,20 @@ impl Target {
         let render = scene.render(&self.goal.app)?;
         for needed in &self.needs {
             score.missing += usize::from(render.find(&scene.world, needed)?.is_none());
+        }
+        for (object, key) in &self.needed_keys {
+            score.missing +=
+                usize::from(render.find(&scene.world, object)?.is_none_or(|map| map.at("/data")[key].is_null()));
+        }
+        if let Some(good) = &self.good {
+            let before = head.render(&self.goal.app)?;
+            for object in before.changes(&scene.world, &render)? {
+                let whole =
+                    |object: Option<&Object>| object.map(|object| Fields::of(object.value())).unwrap_or_default();
+                let then = whole(good.iter().find(|then| then.reference() == object));
+                let unlike = whole(render.find(&scene.world, &object)?).differences(&then);
+                score.strays += before.differences(&scene.world, &render, &object)?.intersection(&unlike).count();
+            }
         }
         if let Some(subject) = render.find(&scene.world, &self.goal.subject)? {
             score.mirrors = self.mirrors.iter().filter(|(key, value)| subject.label(key) == Some(value)).count();
@@ -142,6 +167,14 @@ impl Target {
             let named = self.held_values().any(|(running, _)| running.is_some_and(|name| name == object.name()));
             if named && now.find(&head.world, &object.reference())?.is_none() {
                 self.needs.push(object.reference());
+            }
+            let templates = self.goal.aspects.iter().filter(|aspect| aspect.part == Part::Template);
+            let is_named =
+                |text: &str| templates.clone().any(|aspect| aspect.running.iter().any(|(_, value)| value == text));
+            if let Some(current) = now.find(&head.world, &object.reference())?.filter(|_| is_named(object.name())) {
+                let keys = object.at("/data").as_object().into_iter().flat_map(|data| data.keys());
+                let gone = keys.filter(|key| current.at("/data")[key].is_null() && is_named(key));
+                self.needed_keys.extend(gone.map(|key| (object.reference(), key.clone())));
             }
         }
         Ok(())

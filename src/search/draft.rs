@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::change::{Change, File, Operation};
-use super::history::History;
+use super::history::{History, is_template};
 use super::solve::Solver;
 use super::{diagnose, goal, values};
 use crate::model::text::{code, list};
@@ -43,7 +43,14 @@ pub fn find(head: &Scene, rollback: &Rollback) -> Result<Found, Refusal> {
 
     let history = History::find(head, &goal, |scene| target.sides(scene))?;
     if let Some((good, _)) = history.as_ref().and_then(|history| history.good.as_ref()) {
-        target.learn(head, &head.at(good.clone()))?;
+        let then = head.at(good.clone());
+        target.learn(head, &then)?;
+        // Half of a change to a chart's templates can render well and still be nonsense.
+        let changes =
+            history.iter().map(|history| history.changes(head, &goal, true)).collect::<Result<Vec<_>, _>>()?;
+        if changes.iter().flatten().any(|change| is_template(&change.file.place.path)) {
+            target.good = Some(then.render(&goal.app)?.objects(&head.world)?.to_vec());
+        }
     }
     let changes = solve(head, &target, history.as_ref())?;
     let branches: BTreeSet<_> = changes.iter().map(|change| &change.file.at).collect();

@@ -51,16 +51,16 @@ impl<'a> Solver<'a> {
             [|score| score.collateral == 0, |score| score.collateral + score.wrong == 0];
         let mut kept =
             harmless.into_iter().map(|harmless| self.gather(&all, harmless)).find(|kept| self.restores(kept))?;
-        let mirrors = self.score(&kept)?.mirrors;
-        self.prune(&kept.clone(), &mut kept, mirrors);
+        let best = self.score(&kept)?;
+        self.prune(&kept.clone(), &mut kept, best);
         for whole in kept.clone() {
-            self.narrow(whole, &mut kept, mirrors);
+            self.narrow(whole, &mut kept, best);
         }
         // A search that was cut short may have kept what a finished one would drop.
         (!self.is_exhausted()).then(|| kept.into_iter().cloned().collect())
     }
 
-    pub fn restores(&self, changes: &[&Change]) -> bool {
+    fn restores(&self, changes: &[&Change]) -> bool {
         !changes.is_empty() && self.score(changes).is_some_and(Score::is_restored)
     }
 
@@ -85,42 +85,41 @@ impl<'a> Solver<'a> {
     }
 
     /// Drops what it can of `group` from `kept`.
-    fn prune<'c>(&self, group: &[&'c Change], kept: &mut Vec<&'c Change>, mirrors: usize) {
+    fn prune<'c>(&self, group: &[&'c Change], kept: &mut Vec<&'c Change>, best: Score) {
         let rest: Vec<_> =
             kept.iter().copied().filter(|change| !group.iter().any(|g| std::ptr::eq(*g, *change))).collect();
-        if self.restores(&rest) && self.score(&rest).is_some_and(|score| score.mirrors >= mirrors) {
+        if !rest.is_empty() && self.score(&rest).is_some_and(|score| score.is_as_good_as(best)) {
             *kept = rest;
         } else if group.len() > 1 {
             let (first, second) = group.split_at(group.len() / 2);
-            self.prune(second, kept, mirrors);
-            self.prune(first, kept, mirrors);
+            self.prune(second, kept, best);
+            self.prune(first, kept, best);
         }
     }
 
     /// Swaps a change for some of its parts, if the others were changing something besides the target.
-    fn narrow<'c>(&self, whole: &'c Change, kept: &mut Vec<&'c Change>, mirrors: usize) {
+    fn narrow<'c>(&self, whole: &'c Change, kept: &mut Vec<&'c Change>, best: Score) {
         let mut parts = &whole.parts;
         while let [only] = &parts[..] {
             parts = &only.parts;
         }
         let Some(at) = kept.iter().position(|change| std::ptr::eq(*change, whole)) else { return };
-        let before = if parts.is_empty() { 0 } else { self.side_effects(kept) };
-        if before == 0 {
-            return;
-        }
+        // Only what this change does by itself can be spared.
+        let alone = (!parts.is_empty()).then(|| self.side_effects(&[whole])).flatten();
+        let Some(before) = alone.filter(|count| *count > 0).and_then(|_| self.side_effects(kept)) else { return };
         let parts: Vec<_> = parts.iter().collect();
         let mut narrower = [&kept[..at], &parts, &kept[at + 1..]].concat();
-        self.prune(&parts, &mut narrower, mirrors);
+        self.prune(&parts, &mut narrower, best);
         for part in &parts {
-            self.narrow(part, &mut narrower, mirrors);
+            self.narrow(part, &mut narrower, best);
         }
-        if self.restores(&narrower) && self.side_effects(&narrower) < before {
+        if self.restores(&narrower) && self.side_effects(&narrower).is_some_and(|after| after < before) {
             *kept = narrower;
         }
     }
 
     /// How many fields of the app change outside the workload's pod template and labels.
-    fn side_effects(&self, changes: &[&Change]) -> usize {
+    fn side_effects(&self, changes: &[&Change]) -> Option<usize> {
         let count = |scene: &Scene| -> Result<usize, Refusal> {
             let (world, goal) = (&self.head.world, &self.target.goal);
             let (before, after) = (self.head.render(&goal.app)?, scene.render(&goal.app)?);
@@ -136,7 +135,7 @@ impl<'a> Solver<'a> {
             }
             Ok(count)
         };
-        overlay(changes.iter().copied()).and_then(|files| count(&self.head.with(files)).ok()).unwrap_or(usize::MAX)
+        count(&self.head.with(overlay(changes.iter().copied())?)).ok()
     }
 
     /// None if the changes do not apply, do not render or break the condition.
@@ -152,7 +151,7 @@ impl<'a> Solver<'a> {
         let scene = self.head.with(files);
         let judged = self
             .target
-            .score(&scene)
+            .score(self.head, &scene)
             .and_then(|score| Ok(self.condition.map_or(Ok(true), |condition| condition(&scene))?.then_some(score)));
         let score = judged.unwrap_or_else(|refusal| {
             if refusal.code.is_transient() {

@@ -62,6 +62,20 @@ fn an_aggregate_blocks_nothing() {
 }
 
 #[test]
+fn a_folder_of_apps_that_only_git_declares_is_named_and_one_in_the_cluster_is_respected() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let story = || {
+        let story = Story::kustomize(BUMPED_IMAGE).file("prod/kustomization.yaml", OVERLAY);
+        story.file("kustomization.yaml", "resources: [prod]\n")
+    };
+    let planned = story().file("argocd/all.yaml", &declaration("all", "path: .")).plan();
+    planned.reverts().warns(&[("other-environments", "argocd/all.yaml")]);
+    story().app("all", json!({"path": "."})).plan().refuses("shared-edit", "argocd/all");
+}
+
+#[test]
 fn a_shared_setting_is_overridden_by_a_patch() {
     if !available(&["kustomize"]) {
         return;

@@ -53,6 +53,26 @@ fn a_change_to_a_chart_template_is_taken_back_hunk_by_hunk() {
 }
 
 #[test]
+fn a_reworked_chart_is_not_left_half_reverted() {
+    if !available(&["helm"]) {
+        return;
+    }
+    let service = "apiVersion: v1\nkind: Service\nmetadata: {name: cart}\nspec:\n  ports:\n  - port: {{ .Values.<<port|web>> }}\n";
+    let config = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: cart}\ndata:\n  a: b\n<<  motd: hello\n|>>";
+    let env = "\n          env:\n          - {name: PORT, value: '{{ .Values.<<port|web>> }}'}\n<<          - {name: MOTD, valueFrom: {configMapKeyRef: {name: cart, key: motd}}}|>>";
+    let port = |value| json!({"name": "PORT", "value": value});
+    let motd = json!({"name": "MOTD", "valueFrom": {"configMapKeyRef": {"name": "cart", "key": "motd"}}});
+    Story::helm(&[])
+        .file("chart/values.yaml", "<<port: 80|web: 81>>\n")
+        .file("chart/templates/cart.yaml", &manifest(&format!("{BUMPED_IMAGE}{env}")))
+        .file("chart/templates/service.yaml", service)
+        .file("chart/templates/config.yaml", config)
+        .containers(json!({"env": [port("80"), motd]}), json!({"env": [port("81")]}))
+        .plan()
+        .reverts();
+}
+
+#[test]
 fn a_checksum_leads_to_the_setting_behind_it() {
     if !available(&["helm"]) {
         return;
