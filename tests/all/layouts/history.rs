@@ -63,7 +63,7 @@ fn a_reworked_chart_is_not_left_half_reverted() {
     let port = |value| json!({"name": "PORT", "value": value});
     let motd = json!({"name": "MOTD", "valueFrom": {"configMapKeyRef": {"name": "cart", "key": "motd"}}});
     Story::helm(&[])
-        .file("chart/values.yaml", "<<port: 80|web: 81>>\n")
+        .file("chart/values.yaml", "<<port: 80\n|>><+|web: 81\n+>")
         .file("chart/templates/cart.yaml", &manifest(&format!("{BUMPED_IMAGE}{env}")))
         .file("chart/templates/service.yaml", service)
         .file("chart/templates/config.yaml", config)
