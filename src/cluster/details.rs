@@ -11,7 +11,8 @@ use super::{Depth, Error};
 use crate::config::Config;
 use crate::decide::Observation;
 use crate::detect::{self, Need};
-use crate::model::{Json, Kind, Object, ObjectRef};
+use crate::model::{Kind, Object, ObjectRef};
+use crate::trace;
 
 type Answers = BTreeMap<Need, Result<(), Error>>;
 
@@ -99,25 +100,12 @@ pub fn any_rollback(seen: &Observation, config: &Config) -> bool {
     findings.any(|finding| matches!(finding, detect::Finding::RolledBack(_)))
 }
 
-/// The ConfigMaps that feed renders: Flux's values and substitutions, and Argo CD's settings.
-pub async fn read_config_maps(api: &Api, hub: Option<&Api>, seen: &mut Observation, config: &Config) {
-    let mut flux = BTreeSet::new();
-    for (kind, pointer) in
-        [(Kind::HELM_RELEASE, "/spec/valuesFrom"), (Kind::KUSTOMIZATION, "/spec/postBuild/substituteFrom")]
-    {
-        for app in seen.objects.of(kind) {
-            let maps = app.items(pointer).iter().filter(|source| source["kind"] == Kind::CONFIG_MAP.name);
-            let names = maps.filter_map(|source| source.text("/name"));
-            flux.extend(names.map(|name| Need::named(Kind::CONFIG_MAP, app.namespace(), name)));
-        }
-    }
-    let homes = seen.objects.of(Kind::APPLICATION).map(|app| app.text("/status/controllerNamespace"));
-    let homes: BTreeSet<_> = homes.map(|home| home.unwrap_or(&config.argocd.namespace)).collect();
-    let argo_cd = homes.into_iter().map(|home| Need::named(Kind::CONFIG_MAP, home, "argocd-cm")).collect();
-
-    let mut answers = fetch_all(api, flux, seen).await;
-    answers.extend(fetch_all(hub.unwrap_or(api), argo_cd, seen).await);
+/// The ConfigMaps that Flux takes values and substitutions from.
+pub async fn read_config_maps(api: &Api, seen: &mut Observation) {
+    let apps = [Kind::HELM_RELEASE, Kind::KUSTOMIZATION].into_iter().flat_map(|kind| seen.objects.of(kind));
+    let maps = apps.flat_map(trace::flux::references).filter(|reference| reference.is(Kind::CONFIG_MAP));
+    let needs = maps.map(|map| Need::named(Kind::CONFIG_MAP, &map.namespace, &map.name)).collect();
+    let failures = fetch_all(api, needs, seen).await.into_values().filter_map(Result::err);
     // Most are of no concern to this pass. The tracer names one that it lacks.
-    let failures = answers.into_values().filter_map(Result::err).filter(|error| !error.is_forbidden());
-    seen.problems.extend(failures.map(|error| error.to_string()));
+    seen.problems.extend(failures.filter(|error| !error.is_forbidden()).map(|error| error.to_string()));
 }

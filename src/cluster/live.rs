@@ -68,7 +68,7 @@ impl Live {
         let traced = depth == Depth::Survey || details::any_rollback(&seen, &self.config);
         self.list_apps(&mut seen, if traced { Keep::Detail } else { Keep::Outline }).await?;
         if traced {
-            details::read_config_maps(&self.api, self.hub.as_ref(), &mut seen, &self.config).await;
+            details::read_config_maps(&self.api, &mut seen).await;
         }
         Ok(seen)
     }

@@ -52,7 +52,9 @@ pub fn slim(kind: Kind, raw: &RawValue, keep: Keep) -> serde_json::Result<Value>
         Kind::CONFIG_MAP => keep_writers(&mut value, "f:data", ""),
         _ => remove(&mut value, "/metadata", &["managedFields"]),
     }
-    let wanted = |kind: &str| APPS.contains(&kind) || (keep == Keep::Detail && TRACED.contains(&kind));
+    // HelmReleases are listed as workloads, before it is known whether the pass has anything to trace.
+    let traced = keep == Keep::Detail || kind == Kind::HELM_RELEASE;
+    let wanted = |kind: &str| APPS.contains(&kind) || (traced && TRACED.contains(&kind));
     match kind {
         Kind::APPLICATION => {
             let always = ["resources", "controllerNamespace", "sourceType", "sourceTypes"];
@@ -145,5 +147,35 @@ fn filter(value: &mut Value, pointer: &str, wanted: impl Fn(&Value) -> bool) {
     if let Some(items) = value.pointer_mut(pointer).and_then(Value::as_array_mut) {
         items.retain(wanted);
         items.shrink_to_fit();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn slimmed(kind: Kind, value: &Value, keep: Keep) -> Value {
+        slim(kind, &serde_json::value::to_raw_value(value).unwrap(), keep).unwrap()
+    }
+
+    #[test]
+    fn a_helm_release_always_lists_its_workloads() {
+        let entries = json!([{"id": "shop_cart_apps_Deployment"}, {"id": "shop_cart__Service"}]);
+        let kept = slimmed(Kind::HELM_RELEASE, &json!({"status": {"inventory": {"entries": entries}}}), Keep::Outline);
+        assert_eq!(kept.items("/status/inventory/entries"), [entries[0].clone()]);
+    }
+
+    #[test]
+    fn an_application_keeps_its_history_only_when_there_is_something_to_trace() {
+        let [child, rollout, service] = ["Application", "Rollout", "Service"].map(|kind| json!({"kind": kind}));
+        let app = json!({"status": {
+            "resources": [child, rollout, service], "history": [{"revision": "a"}], "summary": {},
+            "operationState": {"syncResult": {"revision": "b", "resources": [service]}},
+        }});
+        assert_eq!(slimmed(Kind::APPLICATION, &app, Keep::Outline), json!({"status": {"resources": [child]}}));
+        let detail = json!({"status": {
+            "resources": [child, rollout], "history": [{"revision": "a"}], "operationState": {"syncResult": {"revision": "b"}},
+        }});
+        assert_eq!(slimmed(Kind::APPLICATION, &app, Keep::Detail), detail);
     }
 }

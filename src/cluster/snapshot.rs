@@ -99,12 +99,14 @@ pub fn observe(objects: Objects, config: &Config) -> Observation {
     let identity = super::identity(config, objects.find(Kind::NAMESPACE, "", SYSTEM_NAMESPACE));
     let ledger = ledger(&objects, config);
     let problems = Vec::from_iter(ledger.as_ref().err().filter(|_| config.retry.enabled()).cloned());
-    // A snapshot may be of some namespaces only. It shows a namespace by a workload in it, or by the Namespace.
+    // A snapshot may be of some namespaces and kinds only. It shows a namespace by a workload in it, or by the Namespace.
     let workloads = crate::detect::workloads(&objects, config).map(Object::namespace);
     let shown = workloads.chain(objects.of(Kind::NAMESPACE).map(Object::name));
     let shown: BTreeSet<_> = shown.filter(|namespace| config.cluster.in_scope(namespace)).collect();
     let namespaces = Some(shown.into_iter().map(str::to_owned).collect());
-    Observation { ledger, problems, namespaces, ..Observation::new(&identity, objects) }
+    let absent = crate::detect::WORKLOADS.into_iter().filter(|kind| objects.of(*kind).next().is_none());
+    let unlisted = absent.map(|kind| kind.name).collect();
+    Observation { ledger, problems, namespaces, unlisted, ..Observation::new(&identity, objects) }
 }
 
 fn ledger(objects: &Objects, config: &Config) -> Result<Ledger, String> {

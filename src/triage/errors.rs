@@ -3,7 +3,8 @@
 use super::Verdict;
 
 /// What providers and their client libraries write just before an HTTP status, in lower case.
-const BEFORE_A_STATUS: [&str; 12] = [
+const BEFORE_A_STATUS: &[&str] = &[
+    "error response: status",
     "response code:",
     "client error:",
     "server error:",
@@ -18,7 +19,8 @@ const BEFORE_A_STATUS: [&str; 12] = [
     "status:",
 ];
 
-const MISCONFIGURED: [&str; 14] = [
+const MISCONFIGURED: &[&str] = &[
+    "unauthorized",
     "unable to resolve",
     "failed to resolve",
     "analysis spec invalid",
@@ -30,12 +32,12 @@ const MISCONFIGURED: [&str; 14] = [
     "unexpected token",
     "unsupported protocol scheme",
     "x509:",
-    "is forbidden",
+    "forbidden",
     "\" not found",
     "denied the request",
 ];
 
-const NO_DATA: [&str; 7] = [
+const NO_DATA: &[&str] = &[
     "metric result is nil or empty",
     "mismatched types <nil>",
     "invalid operation: <nil>",
@@ -45,7 +47,7 @@ const NO_DATA: [&str; 7] = [
     "no results",
 ];
 
-const UNREACHABLE: [&str; 13] = [
+const UNREACHABLE: &[&str] = &[
     "timeout",
     "timed out",
     "deadline exceeded",
@@ -59,6 +61,8 @@ const UNREACHABLE: [&str; 13] = [
     "no route to host",
     "network is unreachable",
     "service unavailable",
+    "bad gateway",
+    "internal server error",
 ];
 
 /// The verdict, and a clause that says what went wrong.
@@ -72,12 +76,12 @@ pub fn classify(message: &str, races: &[String]) -> (Verdict, String) {
             return (Verdict::Flaky, format!("the provider answered {status} in a known race"));
         }
         Some(status) => return (Verdict::Broken, format!("the provider rejected the request with {status}")),
-        None if says(&MISCONFIGURED) => (Verdict::Broken, "the analysis is misconfigured"),
+        None if says(MISCONFIGURED) => (Verdict::Broken, "the analysis is misconfigured"),
         None if says(&["too many requests", "rate limit", "rate exceeded"]) => {
             (Verdict::RateLimited, "the provider limited its rate")
         }
-        None if says(&NO_DATA) => (Verdict::Flaky, "the provider had no data"),
-        None if says(&UNREACHABLE) => (Verdict::Flaky, "the provider did not answer"),
+        None if says(NO_DATA) => (Verdict::Flaky, "the provider had no data"),
+        None if says(UNREACHABLE) => (Verdict::Flaky, "the provider did not answer"),
         None => (Verdict::Unclear, "of an error"),
     };
     (verdict, what.into())

@@ -49,6 +49,8 @@ fn provider_errors_are_judged_by_their_status() {
         ("received non 2xx response code: 503 upstream unavailable", Flaky),
         ("received non 2xx response code: 500", Flaky),
         ("server_error: server error: 502", Flaky),
+        ("error response: Status 422 Unprocessable Entity: timeout must be positive", Broken),
+        ("error response: {\"errors\":[\"Forbidden\"]}: %!w(<nil>)", Broken),
         ("received non 2xx response code: 408", Flaky),
         ("received non 2xx response code: 429 {\"errors\":[\"slow down\"]}", RateLimited),
         ("client_error: client error: 429", RateLimited),

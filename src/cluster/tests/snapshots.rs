@@ -66,9 +66,10 @@ fn a_snapshot_past_the_limit_is_refused_unread() {
 }
 
 #[test]
-fn a_snapshot_speaks_only_for_the_namespaces_that_it_shows() {
+fn a_snapshot_speaks_only_for_the_namespaces_and_kinds_that_it_shows() {
     let objects = snapshot::parse("", Incident::new("shop", URL).snapshot().as_bytes()).unwrap();
     let seen = snapshot::observe(objects, &Config::default());
     let covers = |namespace| seen.covers(&ObjectRef::new(Kind::ROLLOUT, namespace, "gone"));
     assert_eq!((covers("shop"), covers("till"), seen.identity.as_str()), (true, false, UNNAMED));
+    assert!(!seen.covers(&ObjectRef::new(Kind::CANARY, "shop", "gone")));
 }

@@ -1,1 +1,5 @@
-//! Snapshots, retries and the real controllers.
+//! Whole incidents with the real Argo Rollouts and Flagger controllers, where a variable names the program.
+
+mod flagger;
+mod rollouts;
+mod stage;

@@ -145,6 +145,14 @@ impl Kube {
         }
     }
 
+    /// Creates or updates the object by server-side apply, as a GitOps controller does.
+    pub fn apply(&self, object: &Value) {
+        self.ensure_namespace(object["metadata"]["namespace"].as_str().unwrap());
+        let path = format!("{}?fieldManager=gitops&force=true", path(object));
+        let (status, reply) = self.send("PATCH", &path, "application/apply-patch+yaml", object.to_string());
+        assert!(matches!(status, 200 | 201), "{path}: {reply}");
+    }
+
     /// Owners must come before what they own.
     pub fn create_all(&self, objects: &[Value]) {
         for object in objects {

@@ -76,7 +76,8 @@ spec:
 
 /// An Application, named after the namespace that it deploys to, that syncs `prod` on `main`.
 pub fn application(namespace: &str, repository: &str, workload: &mut Value) -> Value {
-    let (group, version) = workload["apiVersion"].as_str().unwrap().split_once('/').unwrap();
+    let api_version = workload["apiVersion"].as_str().unwrap();
+    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let (kind, name) = (workload["kind"].as_str().unwrap(), workload["metadata"]["name"].as_str().unwrap());
     let resource = json!({"group": group, "version": version, "kind": kind, "namespace": namespace, "name": name});
     let id = format!("{namespace}:{group}/{kind}:{namespace}/{name}");

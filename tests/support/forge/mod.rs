@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::{Value, json};
 
 pub use fault::Fault;
-pub use hosted::Hosted;
+pub use hosted::{Hosted, PullView};
 
 use super::tools;
 use fault::Front;
