@@ -32,6 +32,10 @@ pub fn target(target: &Target, edited: &Scene, findings: &mut Findings) -> Resul
         let object = render.find(&edited.world, &aspect.object)?.filter(|_| aspect.part == Part::Template);
         let counts = |path: &&Path| match (object, now.get(path)) {
             (None, _) => true,
+            // Flux fills this in from a Secret.
+            (_, Some(value)) if value.as_str().is_some_and(|text| text.contains("${")) => {
+                render.plan.opaque().is_empty()
+            }
             (Some(object), Some(_)) => is_known_field(object.at(object.template_pointer()), path),
             // `kubectl rollout restart` and the like annotate the live template.
             (Some(_), None) => !path.starts_with(&["metadata"]),

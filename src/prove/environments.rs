@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use serde_json::json;
 
-use super::readers::{Declared, Pointing, Reach, Roots, Survey, strings};
+use super::readers::{Declared, Pointing, Reach, Survey};
+use super::roots::{Roots, strings};
 use super::scene::{Render, Scene};
 use super::{manifests, siblings};
 use crate::model::text::{code, list};

@@ -1,6 +1,7 @@
 //! Tells the manifest of an app that somebody applied by hand from the manifests of other environments.
 
-use super::readers::{Roots, Survey};
+use super::readers::Survey;
+use super::roots::Roots;
 use crate::model::{Json, Object, Objects};
 
 /// Whether `manifest`, from git, is where the live app `own` came from.

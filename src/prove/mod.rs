@@ -6,6 +6,7 @@ mod goal;
 mod manifests;
 pub mod readers;
 pub mod release;
+mod roots;
 mod scene;
 mod siblings;
 mod target;

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use serde_json::Value;
 
-use crate::model::{Checkout, EntryKind, Git, Json, Kind, Object, Objects, Refusal, RepoUrl};
+use super::roots::{Roots, may_follow, strings};
+use crate::model::{Checkout, EntryKind, Git, Json, Object, Objects, Refusal};
 use crate::model::{file_name, join, parent, relative};
 use crate::{trace, yaml};
 
@@ -189,81 +190,4 @@ pub enum Pointing {
 fn climbs(text: &str) -> bool {
     let mut words = text.split(|c: char| c.is_whitespace() || "[],'\"".contains(c));
     words.any(|word| word.trim_end_matches('/').ends_with(".."))
-}
-
-/// What an app's spec names, each cut before its first wildcard or variable.
-pub struct Roots {
-    pub directories: BTreeSet<String>,
-    /// Value files and the like.
-    pub extras: BTreeSet<String>,
-}
-
-impl Roots {
-    pub fn of(app: &Object) -> Self {
-        let spec = &app.value()["spec"];
-        let fixed =
-            |path: &str| path.find(['*', '?', '[', '{', '$']).map_or(path, |wild| parent(&path[..wild])).to_owned();
-        let mut named = strings(spec, &|key| matches!(key, "path" | "chart"));
-        if app.is(Kind::KUSTOMIZATION) && spec["path"].is_null() {
-            named.push("");
-        }
-        let directories: BTreeSet<_> = named.iter().filter_map(|path| join("", &fixed(path)).ok()).collect();
-        let mut extras = BTreeSet::new();
-        for file in strings(spec, &|key| matches!(key, "valueFiles" | "valuesFiles" | "components" | "libs")) {
-            // `$values/x` starts at the root, and so do Flux's `valuesFiles`.
-            let rooted = file.strip_prefix('$').and_then(|rest| rest.split_once('/')).map(|(_, rest)| rest);
-            match rooted.or(app.is(Kind::HELM_RELEASE).then_some(file)) {
-                Some(file) => extras.extend(join("", &fixed(file)).ok()),
-                None => extras.extend(directories.iter().filter_map(|base| join(base, &fixed(file)).ok())),
-            }
-        }
-        // A chart reads its own values whether they are listed or not.
-        extras.retain(|file| file_name(file) != "values.yaml" || !directories.contains(parent(file)));
-        Self { directories, extras }
-    }
-
-    pub fn all(self) -> impl Iterator<Item = String> {
-        self.directories.into_iter().chain(self.extras)
-    }
-}
-
-/// Whether the app may follow this branch. Planning one that does not would fetch what nobody needs.
-fn may_follow(app: &Object, at: &Checkout, cluster: &Objects) -> bool {
-    let is_variable = |text: &str| text.contains(['{', '$']);
-    let follows = |url: Option<&str>, revision: Option<&str>| {
-        let branch = revision.map(|revision| revision.trim_start_matches("refs/heads/"));
-        url.is_some_and(|url| is_variable(url) || RepoUrl::parse(url).is_some_and(|url| url == at.repo))
-            && branch.is_none_or(|name| name == "HEAD" || is_variable(name) || at.branch.as_deref() == Some(name))
-    };
-    let spec = &app.value()["spec"];
-    let Some(source) = [&spec["sourceRef"], spec.at("/chart/spec/sourceRef")].into_iter().find(|s| s.is_object())
-    else {
-        let sources = [spec, spec.at("/template/spec")].into_iter().flat_map(|spec| {
-            spec.items("/sources").iter().chain([&spec["source"], spec.at("/sourceHydrator/drySource")])
-        });
-        return sources.into_iter().any(|source| follows(source.text("/repoURL"), source.text("/targetRevision")))
-            || strings(&spec["generators"], &|key| key == "repoURL").into_iter().any(|url| follows(Some(url), None));
-    };
-    let namespace = source.text("/namespace").unwrap_or(app.namespace());
-    let known = source.text("/name").and_then(|name| cluster.find(Kind::GIT_REPOSITORY, namespace, name));
-    source["kind"] == "GitRepository"
-        && known.is_none_or(|known| {
-            let names = ["commit", "name", "semver", "tag", "branch"].iter();
-            follows(known.text("/spec/url"), names.filter_map(|key| known.at("/spec/ref")[key].as_str()).next())
-        })
-}
-
-/// The strings under `value` whose nearest key passes.
-pub fn strings<'a>(value: &'a Value, key: &dyn Fn(&str) -> bool) -> Vec<&'a str> {
-    fn collect<'a>(value: &'a Value, wanted: bool, key: &dyn Fn(&str) -> bool, found: &mut Vec<&'a str>) {
-        match value {
-            Value::String(text) if wanted => found.push(text),
-            Value::Array(items) => items.iter().for_each(|item| collect(item, wanted, key, found)),
-            Value::Object(map) => map.iter().for_each(|(name, value)| collect(value, key(name), key, found)),
-            _ => {}
-        }
-    }
-    let mut found = Vec::new();
-    collect(value, false, key, &mut found);
-    found
 }

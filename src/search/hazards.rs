@@ -4,7 +4,6 @@ use super::draft::Draft;
 use super::history::History;
 use crate::model::text::{code, list};
 use crate::model::{Findings, Json, Kind, Object, Refusal, Warning, file_name, images, relative};
-use crate::prove::readers::strings;
 use crate::prove::{Part, Scene, release};
 use crate::trace;
 
@@ -76,7 +75,9 @@ pub fn note(head: &Scene, edited: &Scene, draft: &Draft, findings: &mut Findings
         warn("values-unconfirmed", text.into());
     }
     if app.is(Kind::HELM_RELEASE) {
-        let follows_commits = strings(now.app.at("/spec"), &|key| key == "reconcileStrategy").contains(&"Revision");
+        let follows_commits = [&now.app].into_iter().chain(&now.lookups).any(|object| {
+            ["/spec/chart/spec", "/spec"].iter().any(|spec| object.at(spec)["reconcileStrategy"] == "Revision")
+        });
         let chart = release::git_chart(&now)
             .filter(|chart| edited.overlay.keys().any(|file| relative(&file.path, &chart.path).is_some()));
         let same_version = release::chart_version(head, &now)? == release::chart_version(edited, &after)?;

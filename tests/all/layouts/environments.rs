@@ -154,6 +154,20 @@ fn an_application_that_only_git_declares_is_an_environment_and_the_failed_one_is
 }
 
 #[test]
+fn a_manifest_under_another_name_is_the_failed_app_only_with_the_same_values() {
+    if !available(&["helm"]) {
+        return;
+    }
+    let story = |files: &str| {
+        let manifest = declaration("shop", &format!("path: chart\nhelm: {{valueFiles: [values.yaml, {files}]}}"));
+        let story = Story::helm(&["/prod/values.yaml"]).file("prod/values.yaml", BUMPED_TAG);
+        story.file("prod/asia.yaml", "replicas: 1\n").file("argocd/cart.yaml", &manifest.replacen("shop", "cart", 1))
+    };
+    story("../prod/values.yaml").plan().reverts();
+    story("../prod/values.yaml, ../prod/asia.yaml").plan().refuses("shared-edit", "argocd/cart.yaml");
+}
+
+#[test]
 fn one_line_that_failed_in_two_environments_is_reverted_for_both() {
     if !available(&["kustomize"]) {
         return;
