@@ -18,7 +18,7 @@ pub struct RevertConfig {
 
 impl Default for RevertConfig {
     fn default() -> Self {
-        Self { shared: Shared::Override, manual_aborts: false, ignore_failed_tag: true, max_renders: 150 }
+        Self { shared: Shared::Override, manual_aborts: false, ignore_failed_tag: true, max_renders: 300 }
     }
 }
 

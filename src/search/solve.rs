@@ -91,9 +91,9 @@ impl<'a> Solver<'a> {
         if !rest.is_empty() && self.score(&rest).is_some_and(|score| score.is_as_good_as(best)) {
             *kept = rest;
         } else if group.len() > 1 {
-            let (first, second) = group.split_at(group.len() / 2);
-            self.prune(second, kept, best);
-            self.prune(first, kept, best);
+            // Halving a handful costs more renders than it saves.
+            let size = if group.len() <= 5 { 1 } else { group.len().div_ceil(2) };
+            group.chunks(size).rev().for_each(|part| self.prune(part, kept, best));
         }
     }
 

@@ -50,12 +50,14 @@ pub fn undo_lines(head: &str, bad: &str, good: &str) -> Vec<Undo> {
     };
 
     let mut undos = Vec::new();
-    for hunk in differences(&lines, &good) {
-        let parts: Vec<_> = line_by_line(&lines, &good, &hunk).into_iter().filter(is_ours).map(undo).collect();
-        if hunk.0.len() == hunk.1.len() || !is_ours(&hunk) {
+    for run in differences(&lines, &good).iter().flat_map(|hunk| by_key(&lines, &good, hunk)) {
+        let parts: Vec<_> = line_by_line(&run).into_iter().filter(is_ours).collect();
+        let parts = parts.into_iter().filter(|(ours, theirs)| lines[ours.clone()] != good[theirs.clone()]);
+        let parts: Vec<_> = parts.map(undo).collect();
+        if run.0.len() == run.1.len() || parts.len() < 2 || !is_ours(&run) {
             undos.extend(parts);
         } else {
-            undos.push(Undo { parts: if parts.len() > 1 { parts } else { Vec::new() }, ..undo(hunk) });
+            undos.push(Undo { parts, ..undo(run) });
         }
     }
     undos
@@ -63,22 +65,20 @@ pub fn undo_lines(head: &str, bad: &str, good: &str) -> Vec<Undo> {
 
 type Pair = (Range<usize>, Range<usize>);
 
-/// Splits a hunk into single lines, pairing those that set the same key.
-fn line_by_line(from: &[&str], to: &[&str], (ours, theirs): &Pair) -> Vec<Pair> {
+/// Splits a hunk at the lines that set the same key on both sides.
+fn by_key(from: &[&str], to: &[&str], (ours, theirs): &Pair) -> Vec<Pair> {
     fn keys<'a>(lines: &[&'a str]) -> Vec<&'a str> {
         lines.iter().map(|line| line.split([':', '=']).next().unwrap_or(line)).collect()
     }
-    let mut pairs = Vec::new();
-    for operation in capture_diff_slices(Algorithm::Myers, &keys(&from[ours.clone()]), &keys(&to[theirs.clone()])) {
-        let shift = |range: Range<usize>, by: usize| range.start + by..range.end + by;
-        let (left, right) = (shift(operation.old_range(), ours.start), shift(operation.new_range(), theirs.start));
-        if left.len() == right.len() {
-            pairs.extend(left.zip(right).map(|(l, r)| (l..l + 1, r..r + 1)));
-        } else {
-            pairs.extend(left.clone().map(|l| (l..l + 1, right.start..right.start)));
-            pairs.extend(right.map(|r| (left.end..left.end, r..r + 1)));
-        }
+    let shift = |range: Range<usize>, by: usize| range.start + by..range.end + by;
+    let operations = capture_diff_slices(Algorithm::Myers, &keys(&from[ours.clone()]), &keys(&to[theirs.clone()]));
+    operations.iter().map(|run| (shift(run.old_range(), ours.start), shift(run.new_range(), theirs.start))).collect()
+}
+
+fn line_by_line((ours, theirs): &Pair) -> Vec<Pair> {
+    if ours.len() == theirs.len() {
+        return ours.clone().zip(theirs.clone()).map(|(left, right)| (left..left + 1, right..right + 1)).collect();
     }
-    pairs.retain(|(left, right)| from[left.clone()] != to[right.clone()]);
-    pairs
+    let removed = ours.clone().map(|line| (line..line + 1, theirs.start..theirs.start));
+    removed.chain(theirs.clone().map(|line| (ours.end..ours.end, line..line + 1))).collect()
 }
