@@ -300,11 +300,7 @@ impl Remote for Hosted<'_> {
     async fn auto_merge(&self, pull: &Pull, commit: Option<&CommitId>) -> Result<()> {
         let fresh = self.fresh(pull).await?;
         let Some(commit) = commit else { return Ok(self.forge.ensure_no_auto_merge(self.repo, &fresh).await?) };
-        let method = match self.session.config.pull_request.merge_method {
-            crate::config::MergeMethod::Merge => forge::MergeMethod::Merge,
-            crate::config::MergeMethod::Squash => forge::MergeMethod::Squash,
-            crate::config::MergeMethod::Rebase => forge::MergeMethod::Rebase,
-        };
+        let method = self.session.config.pull_request.merge_method;
         let proved = forge::Pull { head: commit.clone(), ..fresh };
         match self.forge.ensure_auto_merge(self.repo, &proved, method).await? {
             AutoMerge::Scheduled | AutoMerge::Merged => Ok(()),

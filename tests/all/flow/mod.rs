@@ -1,3 +1,25 @@
 //! The program as its users run it: commands, output and the life of a pull request.
 
+/// Makes a test for each forge from each function that takes a [`story::Story`].
+macro_rules! on_both_forges {
+    ($($name:ident),* $(,)?) => {
+        on_both_forges!(@ github: $($name),*);
+        on_both_forges!(@ gitea: $($name),*);
+    };
+    (@ $forge:ident: $($name:ident),*) => {
+        mod $forge {
+            $(#[test]
+            fn $name() {
+                if let Some(story) = super::Story::new(crate::support::forge::Forge::$forge()) {
+                    super::$name(story);
+                }
+            })*
+        }
+    };
+}
+
 mod commands;
+mod faults;
+mod life;
+mod scope;
+mod story;
