@@ -139,18 +139,6 @@ fn a_metric_that_always_errors_gets_the_limit_and_then_one_pull_request() {
         assert_eq!(story.run_until_pull("2"), 2, "{namespace}: {}", story.stage.pulls()[0].body);
         // 1.9 has been seen to start more than one background run for an attempt.
         assert!(story.runs() == 3 || (strategy == BACKGROUND && story.runs() > 3), "{namespace}: {}", story.runs());
-        for r in story.stage.kube.list("argoproj.io/v1alpha1", "AnalysisRun", namespace) {
-            eprintln!(
-                r["metadata"]["name"],
-                r["metadata"]["resourceVersion"], r["metadata"]["creationTimestamp"], r["status"]["phase"]
-            );
-        }
-        for r in story.stage.kube.list("v1", "Event", namespace) {
-            let s = r["reason"].to_string();
-            if s.contains("Retry") || s.contains("Abort") {
-                eprintln!(s, r["metadata"]["resourceVersion"], r["count"], r["firstTimestamp"], r["lastTimestamp"]);
-            }
-        }
         let switches = story.stage.events("SwitchService");
         assert_eq!(switches.len(), usize::from(strategy == BLUE_GREEN), "only the first release: {switches:?}");
         assert_ne!(story.aborted()["stableRS"], rejected);
