@@ -4,5 +4,6 @@
 pub mod cluster;
 pub mod forge;
 pub mod repo;
+pub mod tls;
 pub mod tools;
 pub mod web;

@@ -199,3 +199,18 @@ fn a_chart_comes_from_a_registry_by_tag_range_or_digest() {
     lab.add(&pin(&digests[1]));
     lab.refuses(&pinned, Code::ChartUnavailable, "does not match its digest");
 }
+
+#[test]
+fn a_private_authority_is_trusted_once_helm_knows_it() {
+    if !tools::available(&["helm", "openssl"]) {
+        return;
+    }
+    let mut lab = published();
+    let front = crate::support::tls::front(lab.home.path(), lab.web.host.rsplit(':').next().unwrap().parse().unwrap());
+    let url = format!("https://localhost:{}/charts", front.port);
+    lab.allow(&format!("localhost:{}", front.port));
+    let app = lab.app_with(&format!("source: {{repoURL: '{url}', chart: shop, targetRevision: 1.0.0}}"));
+    lab.refuses(&app, Code::ChartUnavailable, "certificate");
+    lab.run("", &["helm", "repo", "add", "mine", &url, "--ca-file", lab.home.path().join("ca.pem").to_str().unwrap()]);
+    assert_eq!(version(&lab, &app), "1.0.0");
+}
