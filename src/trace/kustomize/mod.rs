@@ -20,7 +20,7 @@ use super::plan::diagnose;
 use super::read::{Reader, document, to_stream, to_yaml};
 use super::{Context, Download, Job, Layout, Output, Renderer, Tool, Tree, helm};
 use crate::model::text::code;
-use crate::model::{Bytes, EntryKind, Files, Object, Refusal, join};
+use crate::model::{EntryKind, Files, Object, Refusal, join};
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
