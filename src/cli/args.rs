@@ -47,6 +47,23 @@ pub enum Command {
         #[command(flatten)]
         scope: Scope,
     },
+    /// Check the cluster, permissions, render tools and forge, and name the fix for each failure
+    Doctor {
+        #[command(flatten)]
+        pass: PassArgs,
+    },
+    /// What action.yml runs. It changes together with that file
+    #[command(hide = true)]
+    Action {
+        #[command(flatten)]
+        pass: PassArgs,
+        /// Change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// Check the setup instead of making a pass
+        #[arg(long)]
+        doctor: bool,
+    },
     /// Print a completion script for a shell
     Completions {
         /// The shell that will load it

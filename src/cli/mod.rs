@@ -1,8 +1,10 @@
 //! The command line.
 
+mod action;
 mod args;
 mod console;
 mod demo;
+mod doctor;
 #[cfg(test)]
 mod reference;
 mod work_tree;
@@ -70,6 +72,8 @@ async fn execute(command: Command) -> Result<ExitCode, Error> {
             finish(&reconcile(&session).await, args.output.format)
         }
         Command::Snapshot { scope } => snapshot(&scope).await,
+        Command::Doctor { pass } => doctor::run(&pass).await,
+        Command::Action { pass, dry_run, doctor } => action::run(&pass, dry_run, doctor).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "trueup", &mut script);

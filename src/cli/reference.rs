@@ -111,7 +111,11 @@ fn command_page(parent: &str, command: &clap::Command) -> String {
 }
 
 fn subcommand_pages(name: &str, command: &clap::Command) -> String {
-    command.get_subcommands().filter(|one| one.get_name() != "help").map(|one| command_page(name, one)).collect()
+    command
+        .get_subcommands()
+        .filter(|one| one.get_name() != "help" && !one.is_hide_set())
+        .map(|one| command_page(name, one))
+        .collect()
 }
 
 #[test]

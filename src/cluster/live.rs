@@ -16,8 +16,8 @@ use crate::model::{Kind, Object, ObjectRef, Objects};
 /// Calls in flight at once.
 pub const CONCURRENT: usize = 8;
 
-const ARGO_CD: [Kind; 2] = [Kind::APPLICATION, Kind::APPLICATION_SET];
-const FLUX: [Kind; 6] = [
+pub const ARGO_CD: [Kind; 2] = [Kind::APPLICATION, Kind::APPLICATION_SET];
+pub const FLUX: [Kind; 6] = [
     Kind::KUSTOMIZATION,
     Kind::HELM_RELEASE,
     Kind::GIT_REPOSITORY,
@@ -28,7 +28,7 @@ const FLUX: [Kind; 6] = [
 
 pub struct Live {
     pub(super) api: Api,
-    hub: Option<Api>,
+    pub(super) hub: Option<Api>,
     /// Where the ledger is, if not in this cluster. A failure here means no retries, and hides no rollback.
     ledger: Option<Result<Api, Error>>,
     pub(super) config: Config,

@@ -4,6 +4,8 @@ mod api;
 mod details;
 mod error;
 mod live;
+mod permissions;
+mod review;
 mod slim;
 mod snapshot;
 #[cfg(test)]
@@ -17,6 +19,8 @@ use jiff::Timestamp;
 
 pub use error::Error;
 pub use live::Live;
+pub use permissions::Permission;
+pub use review::Review;
 pub use snapshot::to_list;
 pub use write::{Event, Written};
 

@@ -7,6 +7,7 @@ mod templates;
 pub mod terminal;
 #[cfg(test)]
 pub mod tests;
+pub mod workflow;
 
 use std::sync::Arc;
 

@@ -108,8 +108,8 @@ fn diff(file: &FileChange) -> Vec<String> {
     lines
 }
 
-fn pull(report: &PullReport, dry_run: bool) -> String {
-    let verb = match (report.status, dry_run) {
+pub(super) fn verb(status: PullStatus, dry_run: bool) -> &'static str {
+    match (status, dry_run) {
         (PullStatus::Opened, false) => "opened",
         (PullStatus::Opened, true) => "would open",
         (PullStatus::Updated, false) => "updated",
@@ -119,14 +119,18 @@ fn pull(report: &PullReport, dry_run: bool) -> String {
         (PullStatus::Unchanged, _) => "still open",
         (PullStatus::Declined, _) => "declined",
         (PullStatus::Deferred, _) => "deferred",
-    };
+    }
+}
+
+fn pull(report: &PullReport, dry_run: bool) -> String {
+    let verb = verb(report.status, dry_run);
     let what = report.url.clone().unwrap_or_else(|| format!("a pull request in {}", report.repository));
     let reason =
         report.reason.as_ref().map(|reason| format!(" ({})", reason.trim_end_matches('.'))).unwrap_or_default();
     format!("{} {}", paint(BOLD, verb), inert::line(&(what + &reason)))
 }
 
-fn summary(pass: &Pass) -> String {
+pub(super) fn summary(pass: &Pass) -> String {
     let kinds = [
         (Action::Revert, "to revert"),
         (Action::Retry, if pass.dry_run { "to retry" } else { "retried" }),

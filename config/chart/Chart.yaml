@@ -1,0 +1,7 @@
+apiVersion: v2
+name: trueup
+description: Turns an automatic rollback by Argo Rollouts, Flagger or Flux into a revert pull request
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+keywords: [gitops, argo, flux, rollback]

@@ -1,0 +1,12 @@
+{{- $args := compact (list "doctor" (ternary "--serve" "" (eq .Values.mode "controller"))) }}
+{{- $metadata := include "trueup.podMetadata" (dict "root" . "component" "doctor") | fromYaml }}
+{{- $_ := set $metadata.annotations "helm.sh/hook" "test" }}
+apiVersion: v1
+kind: Pod
+metadata:
+  name: {{ print (include "trueup.name" .) "-doctor" | quote }}
+  namespace: {{ quote .Release.Namespace }}
+  {{- toYaml $metadata | nindent 2 }}
+spec:
+  restartPolicy: Never
+  {{- include "trueup.podSpec" (dict "root" . "args" $args) | nindent 2 }}

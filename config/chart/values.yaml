@@ -1,0 +1,78 @@
+# `cronjob` runs `trueup run` on a schedule. `controller` runs `trueup serve`.
+mode: cronjob
+
+image:
+  # A released chart names the released image here. From a checkout, name the one that you built.
+  repository: trueup
+  # The default is the chart's appVersion.
+  tag: ""
+  # Beats the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# An existing Secret with the key `token`, or with `app-id`, `private-key.pem` and optionally `webhook-secret`.
+# Every key is also a file in /var/run/secrets/trueup, for deploy keys and certificate authorities.
+secretName: trueup
+
+# trueup's config file. The permissions follow it:
+#   retry.limit or retry.ceiling.limit above 0 adds those to retry;
+#   cluster.namespaces replaces the ClusterRole with Roles, and needs cluster.name and cluster.app_namespaces;
+#   cluster.skip_kinds drops those for a controller that you do not use.
+config: {}
+
+# Log what trueup would do, and change nothing.
+dryRun: false
+
+cronjob:
+  schedule: "*/5 * * * *"
+  suspend: false
+  # A pass that hangs is ended after this long, so that the next can start.
+  deadlineSeconds: 1800
+
+controller:
+  # One leads and the others stand by.
+  replicas: 2
+  # Keep it above config.serve.drain.
+  terminationGracePeriodSeconds: 40
+
+rbac:
+  create: true
+
+serviceAccount:
+  create: true
+  # The default is the release's name.
+  name: ""
+  annotations: {}
+
+# Fetched repositories and charts. Keep it above config.git.cache_mib.
+cache:
+  sizeLimit: 5Gi
+  # A PersistentVolumeClaim that keeps them from one pod to the next.
+  claimName: ""
+
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 1Gi}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+env: []
+volumes: []
+volumeMounts: []
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""

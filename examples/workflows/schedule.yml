@@ -1,0 +1,27 @@
+# Copy to .github/workflows/trueup.yml, and replace OWNER with where you keep trueup.
+name: trueup
+
+on:
+  schedule:
+    - cron: "*/10 * * * *"
+  workflow_dispatch:
+    inputs:
+      doctor:
+        description: Only check the setup
+        type: boolean
+
+permissions:
+  contents: write
+  pull-requests: write
+
+concurrency: trueup
+
+jobs:
+  pass:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: OWNER/trueup@v0.1.0
+        with:
+          kubeconfig: ${{ secrets.TRUEUP_KUBECONFIG }}
+          doctor: ${{ inputs.doctor }}

@@ -1,0 +1,156 @@
+//! Whether a cluster answers, what it has, what it allows and what it is called.
+
+use std::collections::BTreeSet;
+
+use super::{Area, Check, Status};
+use crate::cluster::{self, Cluster, Live, Permission, Review, UNNAMED};
+use crate::decide::Observation;
+use crate::model::text::{code, list};
+use crate::model::{Json, Kind, Object, RepoUrl};
+use crate::{detect, trace};
+
+const APPS: [Kind; 3] = [Kind::APPLICATION, Kind::KUSTOMIZATION, Kind::HELM_RELEASE];
+
+/// What the apps of every cluster depend on.
+#[derive(Default)]
+pub struct Apps {
+    pub repositories: BTreeSet<RepoUrl>,
+    pub use_helm: bool,
+    pub use_kustomize: bool,
+}
+
+pub async fn check(opened: Result<Cluster, cluster::Error>, apps: &mut Apps, checks: &mut Vec<Check>) {
+    let read = async {
+        let cluster = opened?;
+        let start = checks.len();
+        if let Some(live) = cluster.live() {
+            let reviews = live.review().await?;
+            checks.extend(reviews.iter().map(answers));
+            checks.extend(definitions(live));
+            checks.extend(reviews.iter().flat_map(|review| permissions(review, reviews.len() > 1)));
+        }
+        let seen = cluster.survey().await?;
+        // A missing permission has been reported with its fix, and is what the reading would complain of.
+        if !checks[start..].iter().any(|check| check.area == Area::Permission && check.status == Status::Failure) {
+            let fix = "Correct what it names, then run `trueup doctor` again.";
+            checks.extend(seen.problems.iter().map(|problem| Area::Cluster.failure(problem, fix)));
+            checks.push(contents(&cluster, &seen));
+        }
+        checks.push(identity(&cluster, &seen));
+        apps.add(&cluster, &seen);
+        Ok(())
+    };
+    if let Err(error) = read.await {
+        let fix = match error {
+            cluster::Error::Snapshot { .. } => "Take a snapshot with `trueup snapshot > cluster.json`.",
+            _ => "Make `kubectl get --raw /apis` work from here with the same kubeconfig, or pass `--snapshot`.",
+        };
+        checks.push(Area::Cluster.failure(error.to_string(), fix));
+    }
+}
+
+impl Apps {
+    fn add(&mut self, cluster: &Cluster, seen: &Observation) {
+        self.repositories.extend(trace::repositories(&seen.objects, cluster.config()));
+        let uses = |flux_kind, source_type: &str| {
+            let of_type = |app: &Object| {
+                let mut types = app.items("/status/sourceTypes").iter().chain([app.at("/status/sourceType")]);
+                types.any(|named| named == source_type)
+            };
+            seen.objects.of(flux_kind).next().is_some() || seen.objects.of(Kind::APPLICATION).any(of_type)
+        };
+        self.use_helm |= uses(Kind::HELM_RELEASE, "Helm");
+        self.use_kustomize |= uses(Kind::KUSTOMIZATION, "Kustomize");
+    }
+}
+
+fn answers(review: &Review) -> Check {
+    let account = review.account.as_ref().map(|account| format!(", and knows trueup as {}", code(account)));
+    Area::Cluster.ok(format!("{} answers{}", review.cluster, account.unwrap_or_default()))
+}
+
+/// A cluster needs one kind of each sort, and no more.
+fn definitions(live: &Live) -> [Check; 2] {
+    let sorts = [
+        (detect::WORKLOADS, "rollbacks", "Argo Rollouts, Flagger or Flux's helm-controller", ""),
+        (APPS, "apps", "Argo CD or Flux", " If Argo CD runs in another cluster, set `cluster.hub`."),
+    ];
+    sorts.map(|(kinds, sort, controllers, more)| {
+        let served: Vec<_> = kinds.into_iter().filter(|kind| live.serves(*kind)).map(|kind| kind.name).collect();
+        if served.is_empty() {
+            let fix =
+                format!("Point trueup at a cluster that runs {controllers}, and check `cluster.skip_kinds`.{more}");
+            Area::Cluster.failure(format!("trueup reads none of the CRDs {}", list(kinds.map(|kind| kind.name))), fix)
+        } else {
+            Area::Cluster.ok(format!("CRDs for {sort}: {}", list(served)))
+        }
+    })
+}
+
+fn permissions(review: &Review, name_cluster: bool) -> Vec<Check> {
+    let cluster = if name_cluster { format!(" of {}", review.cluster) } else { String::new() };
+    let check = |(permission, denied): &(Permission, Vec<String>)| {
+        let Permission { verb, name, namespaces, purpose, .. } = permission;
+        let what = format!("{verb} {}", code(format!("{} {name}", permission.resource())));
+        let everywhere = namespaces.is_empty();
+        let place = |named| format!("{}{cluster}", if everywhere { "all namespaces".into() } else { named });
+        if denied.is_empty() {
+            return Area::Permission.ok(format!("may {what} in {}", place(list(namespaces))));
+        }
+        let message = format!("may not {what} in {}, which it needs to {purpose}", place(list(denied)));
+        let role = if everywhere { "a ClusterRole" } else { "a Role there" };
+        let fix = format!(
+            "Add {} to {role}, and bind it to trueup's account.{}",
+            rule(permission),
+            instead(permission, denied)
+        );
+        Area::Permission.failure(message, fix)
+    };
+    review.answers.iter().map(check).collect()
+}
+
+fn rule(Permission { kind, subresource, name, verb, .. }: &Permission) -> String {
+    let resource = format!("{}/{subresource}", kind.plural);
+    let names = if name.is_empty() { String::new() } else { format!(", resourceNames: [{name}]") };
+    let resource = resource.trim_end_matches('/');
+    code(format!("{{apiGroups: [\"{}\"], resources: [{resource}]{names}, verbs: [{verb}]}}", kind.group))
+}
+
+/// How to do without the permission.
+fn instead(permission: &Permission, denied: &[String]) -> &'static str {
+    match permission.purpose {
+        _ if denied.len() < permission.namespaces.len() => {
+            " Or take the namespace out of `cluster.namespaces` and `cluster.app_namespaces`."
+        }
+        "find rollbacks" | "trace workloads to git" => " Or set `cluster.namespaces` or `cluster.skip_kinds`.",
+        _ => "",
+    }
+}
+
+fn contents(cluster: &Cluster, seen: &Observation) -> Check {
+    let workloads = detect::workloads(&seen.objects, cluster.config()).count();
+    let apps = APPS.into_iter().flat_map(|kind| seen.objects.of(kind)).count();
+    let message = format!("workloads in scope: {workloads}; apps: {apps}");
+    match (workloads, apps) {
+        (0, _) => Area::Cluster.warning(message, "Check the kubeconfig's context and `cluster.namespaces`."),
+        (_, 0) => Area::Cluster.warning(
+            message,
+            "Name the apps' namespaces in `cluster.app_namespaces`, or their cluster in `cluster.hub`.",
+        ),
+        _ => Area::Cluster.ok(message),
+    }
+}
+
+fn identity(cluster: &Cluster, seen: &Observation) -> Check {
+    match (seen.identity.as_str(), cluster.live()) {
+        (UNNAMED, Some(live)) => Area::Cluster.failure(
+            format!("{} has no identity to put in pull requests", live.name()),
+            "Set `cluster.name`, or let trueup get the Namespace `kube-system`.",
+        ),
+        (UNNAMED, None) => Area::Cluster.warning(
+            "the snapshot does not say which cluster it shows",
+            "If several clusters share a repository, set `cluster.name` or use `trueup snapshot`.",
+        ),
+        (identity, _) => Area::Cluster.ok(format!("pull requests call the cluster {}", code(identity))),
+    }
+}

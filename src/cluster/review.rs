@@ -1,0 +1,92 @@
+//! Asks the API servers what trueup's account may do. A review stores nothing.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::api::Api;
+use super::live::CONCURRENT;
+use super::permissions::{self, Permission};
+use super::{Error, Live};
+use crate::model::{Json, Kind};
+
+/// What one API server has and allows.
+pub struct Review {
+    /// What errors call the cluster.
+    pub cluster: String,
+    /// Absent where the server is too old to say.
+    pub account: Option<String>,
+    /// Each permission, with the namespaces that deny it. An empty one stands for the whole cluster.
+    pub answers: Vec<(Permission, Vec<String>)>,
+}
+
+impl Live {
+    /// The watched cluster comes first, then those of the hub and the ledger if they have contexts of their own.
+    pub async fn review(&self) -> Result<Vec<Review>, Error> {
+        self.api.discover().await?;
+        let mut asked = vec![(&self.api, permissions::in_watched(&self.config, &|kind| self.api.serves(kind)))];
+        if self.config.retry.enabled() {
+            let (api, namespace) = self.ledger_home()?;
+            let needed = permissions::for_ledger(&self.config, namespace);
+            if std::ptr::eq(api, &self.api) { asked[0].1.extend(needed) } else { asked.push((api, needed)) }
+        }
+        if let Some(hub) = &self.hub {
+            hub.discover().await?;
+            asked.push((hub, permissions::for_argo_cd(&self.config, &|kind| hub.serves(kind))));
+        }
+        let mut reviews = Vec::new();
+        for (api, needed) in asked {
+            reviews.push(api.review(needed).await?);
+        }
+        Ok(reviews)
+    }
+
+    /// Whether the cluster or its hub has the kind, and it is not skipped. Valid after [`Self::review`].
+    pub fn serves(&self, kind: Kind) -> bool {
+        self.api.serves(kind) || (kind == Kind::APPLICATION && self.hub.as_ref().is_some_and(|hub| hub.serves(kind)))
+    }
+}
+
+impl Api {
+    fn serves(&self, kind: Kind) -> bool {
+        self.api_version(kind).is_some()
+    }
+
+    async fn review(&self, needed: Vec<Permission>) -> Result<Review, Error> {
+        let answer = async |permission: Permission| {
+            let everywhere = permission.namespaces.is_empty().then(String::new);
+            let mut denied = Vec::new();
+            for namespace in permission.namespaces.iter().cloned().chain(everywhere) {
+                if !self.allows(&permission, &namespace).await? {
+                    denied.push(namespace);
+                }
+            }
+            Ok::<_, Error>((permission, denied))
+        };
+        let answers = stream::iter(needed).map(answer).buffered(CONCURRENT).try_collect().await?;
+        let who = self.ask("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({})).await;
+        let account = who.ok().and_then(|reply| reply.text("/status/userInfo/username").map(String::from));
+        Ok(Review { cluster: self.name.clone(), account, answers })
+    }
+
+    async fn allows(&self, permission: &Permission, namespace: &str) -> Result<bool, Error> {
+        let Permission { kind, subresource, name, verb, .. } = permission;
+        // The server reads a Namespace as being inside itself.
+        let (namespace, name) = match (*kind, name.as_str()) {
+            (Kind::NAMESPACE, "") => (namespace, namespace),
+            (Kind::NAMESPACE, name) => (name, name),
+            (_, name) => (namespace, name),
+        };
+        let question = json!({"spec": {"resourceAttributes": {
+            "group": kind.group, "resource": kind.plural, "subresource": subresource,
+            "namespace": namespace, "name": name, "verb": verb,
+        }}});
+        Ok(self.ask("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", &question).await?.flag("/status/allowed"))
+    }
+
+    async fn ask(&self, path: &str, question: &Value) -> Result<Value, Error> {
+        let reply = self.repeat(|| self.call(Method::POST, path, Some(question))).await;
+        let bytes = reply.map_err(|failure| self.error("review trueup's permissions", failure))?;
+        Ok(serde_json::from_slice(&bytes).unwrap_or_default())
+    }
+}
