@@ -5,6 +5,7 @@
 mod support;
 
 mod controllers;
+mod delivery;
 mod flow;
 mod layouts;
 mod sources;
