@@ -19,7 +19,7 @@ struct Workflow {
 impl Workflow {
     fn new() -> Option<Self> {
         let forge = Forge::github().filter(|_| tools::available(&["helm", "kustomize"]))?;
-        let (repo, runner) = (shipped(&forge), Runner::new(&forge.url)?);
+        let (repo, runner) = (shipped(&forge, "gitops"), Runner::new(&forge.url)?);
         ["helm", "kustomize"].iter().for_each(|tool| runner.install(tool));
         let workflow = Self { forge, repo, runner };
         workflow.show(&Incident::new("shop", &workflow.repo.url));
@@ -52,13 +52,13 @@ fn a_pass_gives_outputs_and_a_summary() {
     let Some(workflow) = Workflow::new() else { return };
     let job = workflow.run(&[], 0);
     assert_one_revert(&workflow.repo);
-    let urls = json!([format!("{}/acme/gitops/pull/1", workflow.forge.url)]);
+    let urls = json!(["https://github.example/acme/gitops/pull/1"]);
     assert_eq!([&output(&job, "pull-requests"), &output(&job, "new-pull-requests")], [&urls, &urls]);
     assert_eq!(counts(&job), ["1", "0", "0", "0", "0", "0"]);
     assert_eq!(output(&job, "json")["rollbacks"][0]["pull_request"], urls[0]);
     assert_eq!(job.commands, [""; 0]);
     assert_eq!(job.steps, ["Run trueup"]);
-    insta::assert_snapshot!(job.summary.replace(&workflow.forge.url, "https://github.example"));
+    insta::assert_snapshot!(job.summary);
 
     let again = workflow.run(&[], 0);
     assert_eq!([output(&again, "pull-requests"), output(&again, "new-pull-requests")], [urls, json!([])]);
@@ -85,7 +85,7 @@ fn a_refusal_is_an_annotation_and_cluster_text_forges_nothing() {
     let next_step = output(&job, "json")["rollbacks"][0]["next_step"].take();
     assert!(job.commands[0].starts_with("::error title=Rollout shop/cart%3A untracked::"), "{}", job.commands[0]);
     assert!(job.commands[0].ends_with(next_step.as_str().unwrap()));
-    insta::assert_snapshot!(job.summary.replace(&workflow.forge.port.to_string(), "PORT"));
+    insta::assert_snapshot!(job.summary);
     assert_eq!(workflow.repo.pulls(), []);
 }
 
@@ -121,7 +121,8 @@ fn an_app_or_a_token_of_its_own_needs_no_such_warning() {
 #[test]
 fn a_kubeconfig_is_used_and_removed() {
     let Some(workflow) = Workflow::new().filter(|_| tools::available(PROGRAMS)) else { return };
-    let (kube, incident) = (Kube::shared(), Incident::flaky("action-live", &workflow.repo.url));
+    let repo = shipped(&workflow.forge, "action-live");
+    let (kube, incident) = (Kube::shared(), Incident::flaky("action-live", &repo.url));
     kube.create_all(&incident.objects());
     let kubeconfig = std::fs::read_to_string(kube.kubeconfig("action-live")).unwrap();
     let live = [("snapshot", ""), ("kubeconfig", &*kubeconfig), ("namespaces", "action-live,\naction-empty")];
@@ -145,7 +146,7 @@ fn inputs_beat_the_workflows_variables_and_those_beat_the_config_file() {
 #[test]
 fn the_workflows_token_goes_to_no_other_forge() {
     let (Some(workflow), Some(other)) = (Workflow::new(), Forge::github()) else { return };
-    workflow.show(&Incident::new("shop", &shipped(&other).url));
+    workflow.show(&Incident::new("shop", &shipped(&other, "gitops").url));
     let job = workflow.run(&[("forge-url", &other.url)], 2);
     assert!(job.commands[0].contains("there are no credentials"), "{:?}", job.commands);
     assert!(other.take_requests().is_empty());

@@ -152,7 +152,7 @@ fn other_rollbacks(kube: &Kube, namespace: &str, flux_namespace: &str) -> [Value
 
 /// Retries a release of each kind, and then reverts the Rollout, which fails again.
 fn retry_then_revert(release: &Release, forge: &Forge, [first, second]: [&str; 2]) {
-    let (kube, repo) = (release.kube, shipped(forge));
+    let (kube, repo) = (release.kube, shipped(forge, first));
     let mut incident = Incident::flaky(first, &repo.url);
     kube.create_all(&incident.objects());
     let [canary, helm_release] = other_rollbacks(kube, first, second);

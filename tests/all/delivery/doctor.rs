@@ -22,7 +22,7 @@ struct Patient {
 impl Patient {
     fn new(forge: Option<Forge>, namespace: &str) -> Option<Self> {
         let forge = forge.filter(|_| tools::available(&["helm", "kustomize"]))?;
-        Some(Self { incident: Incident::new(namespace, &shipped(&forge).url), forge, home: TempDir::new().unwrap() })
+        Some(Self { incident: Incident::new(namespace, &shipped(&forge, namespace).url), forge, home: TempDir::new().unwrap() })
     }
 
     fn doctor(&self) -> Command {
@@ -65,8 +65,8 @@ fn checks_the_credentials(forge: Option<Forge>) {
     };
     assert_eq!(findings(&mut patient.on_snapshot(), 0), [""; 0]);
     finds(&mut with(""), 1, &["failure forge", "no credentials", "Set `TRUEUP_TOKEN`"]);
-    finds(&mut with("wrong"), 1, &["failure forge", "acme/gitops", "Replace the token"]);
-    finds(&mut with(&patient.forge.token_of(Who::Stranger)), 1, &["failure forge", "acme/gitops", "write access"]);
+    finds(&mut with("wrong"), 1, &["failure forge", "acme/shop", "Replace the token"]);
+    finds(&mut with(&patient.forge.token_of(Who::Stranger)), 1, &["failure forge", "acme/shop", "write access"]);
     assert_eq!(patient.forge.take_writes(), [""; 0]);
 }
 

@@ -34,9 +34,10 @@ fn json_of(output: &Output, code: i32) -> Value {
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
-/// A repository whose `main` still holds the version that failed.
-fn shipped(forge: &Forge) -> Hosted {
-    let repo = forge.create("gitops");
+/// A repository whose `main` still holds the version that failed. trueup tells repositories apart by host and name,
+/// so tests that share an API server each need a name of their own.
+fn shipped(forge: &Forge, name: &str) -> Hosted {
+    let repo = forge.create(name);
     repo.work.commit("Release 1.4.0", &[(PATH, &manifest(RUNNING))]);
     repo.commit("Release 1.5.0", &[(PATH, &manifest(FAILED))]);
     repo
