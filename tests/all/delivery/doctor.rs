@@ -22,7 +22,11 @@ struct Patient {
 impl Patient {
     fn new(forge: Option<Forge>, namespace: &str) -> Option<Self> {
         let forge = forge.filter(|_| tools::available(&["helm", "kustomize"]))?;
-        Some(Self { incident: Incident::new(namespace, &shipped(&forge, namespace).url), forge, home: TempDir::new().unwrap() })
+        Some(Self {
+            incident: Incident::new(namespace, &shipped(&forge, namespace).url),
+            forge,
+            home: TempDir::new().unwrap(),
+        })
     }
 
     fn doctor(&self) -> Command {
@@ -175,6 +179,6 @@ fn granting_the_rules_that_it_prints_cures_an_account() {
         kube.create(&object("rbac.authorization.k8s.io/v1", "RoleBinding", place, namespace, binding.clone()));
     }
     let printed = text(&doctor().env("TRUEUP_CLUSTER_NAME", "prod").output().unwrap().stdout);
-    let varying = regex::Regex::new(r"127\.0\.0\.1:\d+|\d+\.\d+\.\d+|(?:apps): \d+").unwrap();
-    insta::assert_snapshot!(varying.replace_all(&printed, "…"));
+    let varying = regex::Regex::new(r"(:|helm |kustomize |apps: )\d[\d.]*").unwrap();
+    insta::assert_snapshot!(varying.replace_all(&printed, "$1…"));
 }
