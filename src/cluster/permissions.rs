@@ -91,10 +91,7 @@ pub fn in_watched(config: &Config, has: &dyn Fn(Kind) -> bool) -> Vec<Permission
 
 /// In the cluster where Argo CD runs.
 pub fn for_argo_cd(config: &Config, has: &dyn Fn(Kind) -> bool) -> Vec<Permission> {
-    let settings = Permission::new(Kind::CONFIG_MAP, "get", &app_scope(config), "render as Argo CD does");
-    let mut needed = listing(&ARGO_CD, config, has);
-    needed.extend(has(Kind::APPLICATION).then(|| settings.named("argocd-cm")));
-    needed
+    listing(&ARGO_CD, config, has)
 }
 
 /// In the cluster that keeps the ledger. RBAC cannot limit `create` to a name.

@@ -50,7 +50,6 @@ The rules of src/cluster/permissions.rs; a test holds the two together. `workloa
 {{- define "trueup.rules.apps" -}}
 {{- if .reads.Application }}
 - {apiGroups: [argoproj.io], resources: [applications], verbs: [list]}
-- {apiGroups: [""], resources: [configmaps], resourceNames: [argocd-cm], verbs: [get]}
 {{- end }}
 {{- if .reads.ApplicationSet }}
 - {apiGroups: [argoproj.io], resources: [applicationsets], verbs: [list]}
