@@ -10,6 +10,7 @@ mod repo;
 mod repo_url;
 mod revert;
 mod rollback;
+mod secrets;
 pub mod text;
 mod workspace;
 
@@ -23,4 +24,5 @@ pub use repo::*;
 pub use repo_url::*;
 pub use revert::*;
 pub use rollback::*;
+pub use secrets::*;
 pub use workspace::*;

@@ -83,3 +83,15 @@ impl fmt::Display for Code {
         f.write_str(self.name())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_code_and_no_other() {
+        let manual = include_str!("../../docs/refusals.md");
+        let listed: Vec<_> = manual.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
+        assert_eq!(listed, Code::ALL.iter().map(|code| code.name()).collect::<Vec<_>>());
+    }
+}

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Bytes, Checkout, Commit, ObjectRef};
+use super::{Bytes, Checkout, Commit, ObjectRef, Secrets};
 
 /// A file's whole content on both sides. An absent side means that the file is.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -49,6 +49,9 @@ pub struct Findings {
     pub notes: Vec<String>,
     pub warnings: Vec<Warning>,
     pub renders: usize,
+    /// To be hidden in any text that is taken from the edited files.
+    #[serde(skip)]
+    pub secrets: Secrets,
 }
 
 /// Holds auto-merge back. Foreign text in it is quoted with [`super::text::code`].

@@ -1,16 +1,17 @@
 //! Puts what a proof saw into the terms of its reviewer.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use super::goal::Part;
 use super::scene::Scene;
 use super::target::Target;
 use crate::manifest::{Path, is_known_field};
 use crate::model::text::{code, list};
-use crate::model::{Edit, FileChange, Findings, Json, ObjectRef, Refusal, Restored, Warning};
+use crate::model::{Bytes, Edit, FileChange, Findings, HIDDEN, Json, ObjectRef, Refusal, Restored, Secrets, Warning};
 use crate::yaml;
-
-const HIDDEN: &str = "(hidden)";
 
 /// The fields that the edit restores, and why merging it would start a rollout all the same.
 pub fn target(target: &Target, edited: &Scene, findings: &mut Findings) -> Result<(), Refusal> {
@@ -75,15 +76,15 @@ pub fn own_side_effects(workload: &ObjectRef, mut changed: BTreeSet<Path>, findi
 }
 
 /// The changed lines of a file, narrowed to the changed word where a line was replaced.
-pub fn edits(file: &FileChange) -> Vec<Edit> {
-    let text = |side: &Option<crate::model::Bytes>| {
+pub fn edits(file: &FileChange, secrets: &Secrets) -> Vec<Edit> {
+    let text = |side: &Option<Bytes>| {
         yaml::decode(side.as_deref().unwrap_or_default()).map_or_else(|_| "(binary)".into(), String::from)
     };
     let (before, after) = (text(&file.before), text(&file.after));
     let (before, after): (Vec<_>, Vec<_>) = (before.lines().collect(), after.lines().collect());
     let edit = |line: usize, (from, to): (&str, &str), context: &str| {
-        let shown =
-            |text: &str| if is_sensitive(context) && !text.is_empty() { HIDDEN.into() } else { text.to_owned() };
+        let is_secret = is_sensitive(context) || secrets.hide(context) != context;
+        let shown = |text: &str| if is_secret && !text.is_empty() { HIDDEN.into() } else { text.to_owned() };
         Edit { path: file.path.clone(), line: line + 1, from: shown(from), to: shown(to) }
     };
     let mut edits = Vec::new();
@@ -115,26 +116,11 @@ fn is_boundary(character: char) -> bool {
 
 /// People do commit passwords as plain settings. They stay out of what trueup writes.
 fn is_sensitive(text: &str) -> bool {
-    let text = text.to_lowercase().replace(['_', '-'], "");
-    let names_one = ["secretname", "secretref", "secretkeyref", "pullsecret"].iter().any(|word| text.contains(word));
-    !names_one
-        && [
-            "password",
-            "passwd",
-            "secret=",
-            "secret]",
-            "secret:",
-            "secretkey",
-            "token=",
-            "token]",
-            "token:",
-            "apikey",
-            "privatekey",
-        ]
-        .iter()
-        .any(|word| text.contains(word))
-        || text.ends_with("secret")
-        || text.ends_with("token")
+    static NAME: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(r#"(?i-u)passw(or)?d|(api|private|secret|access)[-_]?key\b|(secret|token)(["']?\s*[:=\]]|$)"#).ok()
+    });
+    let hints = ["passw", "key", "secret", "token"];
+    hints.iter().any(|hint| text.to_lowercase().contains(hint)) && NAME.as_ref().is_none_or(|name| name.is_match(text))
 }
 
 #[cfg(test)]
@@ -143,7 +129,8 @@ mod tests {
 
     fn edit(before: &str, after: &str) -> (usize, String, String) {
         let (before, after) = (Some(before.as_bytes().into()), Some(after.as_bytes().into()));
-        let Edit { line, from, to, .. } = edits(&FileChange { path: "f".into(), before, after }).remove(0);
+        let Edit { line, from, to, .. } =
+            edits(&FileChange { path: "f".into(), before, after }, &Secrets::default()).remove(0);
         (line, from, to)
     }
 

@@ -116,7 +116,7 @@ impl Proof {
             let before = head.world.git.read(base, &file.path)?;
             files.push(FileChange { path: file.path.clone(), before, after: after.clone() });
         }
-        let edits = files.iter().flat_map(describe::edits).collect();
+        let edits = files.iter().flat_map(|file| describe::edits(file, &findings.secrets)).collect();
         Ok(Self(Revert { base: base.clone(), files, edits, findings }))
     }
 
@@ -170,6 +170,7 @@ fn own_apps(
         if address.iter().any(|field| before.app.at(field) != now.app.at(field)) {
             return Err(Rejection::NotRestored);
         }
+        findings.secrets.learn(before.objects(world)?.iter().chain(now.objects(world)?));
         for changed in before.changes(world, now)? {
             let (old, new) = (before.find(world, &changed)?, now.find(world, &changed)?);
             let is_ignore_list = ignore_lists.iter().any(|list| list.kind == changed.kind && list.name == changed.name);
@@ -190,6 +191,11 @@ fn own_apps(
                 own.bystanders.push(Bystander { name: changed.to_string(), effect, files });
             }
         }
+    }
+    for aspect in targets.iter().flat_map(|target| &target.goal.aspects).filter(|aspect| aspect.part == Part::Template)
+    {
+        let images = aspect.running.iter().chain(aspect.failed.iter()).filter(|(path, _)| path.image().is_some());
+        images.filter_map(|(_, part)| part.as_str()).for_each(|part| findings.secrets.except(part));
     }
     findings.apps = leaves.into_iter().collect();
     Ok(own)

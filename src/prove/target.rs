@@ -24,7 +24,7 @@ pub struct Target {
     /// What the last good commit rendered, where other objects must not be left half reverted.
     pub good: Option<Vec<Object>>,
     /// Labels of the workload that carry the version, with the value that they go back to.
-    pub mirrors: Vec<(String, String)>,
+    pub mirrors: Vec<(ObjectRef, String, String)>,
 }
 
 #[derive(Debug, Clone)]
@@ -140,8 +140,9 @@ impl Target {
                 score.strays += before.differences(&scene.world, &render, &object)?.intersection(&unlike).count();
             }
         }
-        if let Some(subject) = render.find(&scene.world, &self.goal.subject)? {
-            score.mirrors = self.mirrors.iter().filter(|(key, value)| subject.label(key) == Some(value)).count();
+        for (object, key, value) in &self.mirrors {
+            let label = render.find(&scene.world, object)?.and_then(|object| object.label(key));
+            score.mirrors += usize::from(label == Some(value));
         }
         Ok(score)
     }

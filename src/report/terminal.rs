@@ -4,7 +4,7 @@ use anstyle::{AnsiColor, Style};
 use similar::{ChangeTag, TextDiff};
 
 use super::{Action, Entry, Pass, PullReport, PullStatus, facts, inert};
-use crate::model::FileChange;
+use crate::model::{FileChange, Secrets};
 use crate::yaml;
 
 pub const BOLD: Style = Style::new().bold();
@@ -69,7 +69,7 @@ pub fn entry(entry: &Entry, name_cluster: bool, same_edit: Option<&Entry>) -> Ve
             None => {
                 details
                     .push(inert::line(&format!("with this edit, {branch} of {repository} renders what is running:")));
-                details.extend(revert.files.iter().flat_map(diff));
+                details.extend(revert.files.iter().flat_map(|file| diff(file, &revert.findings.secrets)));
             }
         }
     }
@@ -78,7 +78,7 @@ pub fn entry(entry: &Entry, name_cluster: bool, same_edit: Option<&Entry>) -> Ve
     std::iter::once(heading).chain(indented).collect()
 }
 
-fn diff(file: &FileChange) -> Vec<String> {
+fn diff(file: &FileChange, secrets: &Secrets) -> Vec<String> {
     let text = |side: &Option<crate::model::Bytes>| {
         let bytes = side.as_deref().unwrap_or_default();
         yaml::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes)).into_owned()
@@ -98,7 +98,7 @@ fn diff(file: &FileChange) -> Vec<String> {
                 ChangeTag::Delete => ('-', RED),
                 ChangeTag::Insert => ('+', GREEN),
             };
-            paint(style, &format!("{sign}{}", change.value().trim_end_matches(['\r', '\n'])))
+            paint(style, &format!("{sign}{}", secrets.hide(change.value().trim_end_matches(['\r', '\n']))))
         }));
     }
     if lines.len() > LONGEST_DIFF {

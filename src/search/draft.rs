@@ -7,7 +7,7 @@ use super::history::{History, is_template};
 use super::solve::Solver;
 use super::{diagnose, goal, values};
 use crate::model::text::{code, list};
-use crate::model::{self, Checkout, Code, Json, Kind, Refusal, Rollback};
+use crate::model::{self, Checkout, Code, Json, Kind, ObjectRef, Refusal, Rollback};
 use crate::prove::{Part, Scene, Target};
 use crate::yaml;
 
@@ -39,7 +39,7 @@ pub fn find(head: &Scene, rollback: &Rollback) -> Result<Found, Refusal> {
     if let Some(refusal) = diagnose::overridden(head, &target)? {
         return Err(refusal);
     }
-    target.mirrors = mirrors(head, &target)?;
+    target.mirrors = mirrors(head, &target, &rollback.workload)?;
 
     let history = History::find(head, &goal, |scene| target.sides(scene))?;
     if let Some((good, _)) = history.as_ref().and_then(|history| history.good.as_ref()) {
@@ -125,12 +125,16 @@ fn pin(head: &Scene, target: &Target) -> Result<Vec<Change>, Refusal> {
 }
 
 /// Analysis arguments read the workload's own labels, so those that carry the version go back with it.
-fn mirrors(head: &Scene, target: &Target) -> Result<Vec<(String, String)>, Refusal> {
-    let render = head.render(&target.goal.app)?;
-    let Some(subject) = render.find(&head.world, &target.goal.subject)? else { return Ok(Vec::new()) };
-    let pairs = values::pairs(target);
-    let labels = subject.at("/metadata/labels").as_object().into_iter().flatten();
-    // Helm's chart label carries the chart's version, which only looks like the app's.
-    let labels = labels.filter(|(key, _)| !["helm.sh/chart", "chart"].contains(&key.as_str()));
-    Ok(labels.filter_map(|(key, value)| Some((key.clone(), values::substituted(value.as_str()?, &pairs)?))).collect())
+fn mirrors(head: &Scene, target: &Target, workload: &ObjectRef) -> Result<Vec<(ObjectRef, String, String)>, Refusal> {
+    let (render, pairs) = (head.render(&target.goal.app)?, values::pairs(target));
+    let mut mirrors = Vec::new();
+    for name in BTreeSet::from([&target.goal.subject, workload]) {
+        let labels = render.find(&head.world, name)?.and_then(|object| object.at("/metadata/labels").as_object());
+        // Helm's chart label carries the chart's version, which only looks like the app's.
+        let labels =
+            labels.into_iter().flatten().filter(|(key, _)| !["helm.sh/chart", "chart"].contains(&key.as_str()));
+        let restored = labels.filter_map(|(key, value)| Some((key, values::substituted(value.as_str()?, &pairs)?)));
+        mirrors.extend(restored.map(|(key, value)| (name.clone(), key.clone(), value)));
+    }
+    Ok(mirrors)
 }

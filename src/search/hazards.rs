@@ -1,7 +1,7 @@
 //! What else the failed release did, which a revert of its pods does not undo.
 
 use super::draft::Draft;
-use super::history::History;
+use super::history::{History, is_template};
 use crate::model::text::{code, list};
 use crate::model::{Findings, Json, Kind, Object, Refusal, Warning, file_name, images, relative};
 use crate::prove::{Part, Scene, release};
@@ -59,6 +59,11 @@ pub fn note(head: &Scene, edited: &Scene, draft: &Draft, findings: &mut Findings
                 format!("The same commit changed {}. A revert does not undo a migration.", list(scripts)),
             );
         }
+    }
+    let templates: Vec<_> = edited.overlay.keys().map(|file| &file.path).filter(|path| is_template(path)).collect();
+    if !templates.is_empty() && !target.goal.aspects.iter().any(|aspect| aspect.part == Part::ChartFiles) {
+        let text = "as far as this app needs. Check that the chart still makes sense with other values.";
+        warn("chart-template", format!("This takes back the release's change to {} {text}", list(templates)));
     }
     if !jobs.is_empty() {
         warn(

@@ -56,6 +56,11 @@ impl<'a> Solver<'a> {
         for whole in kept.clone() {
             self.narrow(whole, &mut kept, best);
         }
+        // Dropping one change can free another that was there only for its sake.
+        let mut count = changes.len();
+        while std::mem::replace(&mut count, kept.len()) != kept.len() {
+            kept.clone().chunks(1).rev().for_each(|one| self.prune(one, &mut kept, best));
+        }
         // A search that was cut short may have kept what a finished one would drop.
         (!self.is_exhausted()).then(|| kept.into_iter().cloned().collect())
     }

@@ -87,6 +87,25 @@ fn a_checksum_leads_to_the_setting_behind_it() {
 }
 
 #[test]
+fn the_value_of_a_secret_is_reverted_without_being_shown() {
+    if !available(&["helm"]) {
+        return;
+    }
+    let pod = |url: &str| {
+        let mut pod = template(RUNNING);
+        pod["metadata"]["annotations"] = json!({"sum": hex::encode(<sha2::Sha256 as sha2::Digest>::digest(url))});
+        pod
+    };
+    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: db}\ndata: {url: {{ b64enc .Values.db }}}\n";
+    let values = "image: {tag: 1.4.0}\ndb: <<old-words|new-words>>\nannotations: {sum: '{{ sha256sum .Values.db }}'}\n";
+    let story = Story::helm(&["prod.yaml"]).file("chart/templates/db.yaml", secret).file("chart/prod.yaml", values);
+    let planned = story.templates(pod("old-words"), pod("new-words")).plan().reverts();
+    let text = planned.as_text();
+    assert!(text.contains("+db: (hidden)"), "{text}");
+    assert!(!format!("{text}{}", planned.entry).contains("-words"), "{text}");
+}
+
+#[test]
 fn a_renamed_config_map_comes_back_with_its_name() {
     let config = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings-<<v1|v2>>}\n";
     let from = |name| json!({"image": RUNNING, "envFrom": [{"configMapRef": {"name": name}}]});

@@ -3,7 +3,7 @@
 //! In a file's text, `<<good|bad>>` changed in the failed release and must be reverted, `<+old|new+>` changed with
 //! it and must stay, and `<~old|new~>` changed later and must stay. A file whose text is empty does not exist.
 
-use std::process::Command;
+use std::process::{Command, Output};
 
 use regex::{Captures, Regex};
 use serde_json::{Value, json};
@@ -119,6 +119,17 @@ impl Story {
         Self { shallow: true, ..self }
     }
 
+    fn trueup(&self, flags: &[&str]) -> Output {
+        Command::new(env!("CARGO_BIN_EXE_trueup"))
+            .args(["plan", "--snapshot", ".git/snapshot.json", "--config", ".git/trueup.yaml", "--repo", "."])
+            .args(flags)
+            .env_clear()
+            .envs([("PATH", std::env::var_os("PATH").unwrap()), ("HOME", self.repo.path().join(".git").into())])
+            .current_dir(self.repo.path())
+            .output()
+            .unwrap()
+    }
+
     pub fn plan(self) -> Planned {
         let objects = self.incident.objects();
         self.plan_for(objects)
@@ -139,14 +150,7 @@ impl Story {
         }
         self.repo.write(".git/snapshot.json", json!({"kind": "List", "items": objects}).to_string());
         self.repo.write(".git/trueup.yaml", &self.config);
-        let output = Command::new(env!("CARGO_BIN_EXE_trueup"))
-            .args(["plan", "--snapshot", ".git/snapshot.json", "--config", ".git/trueup.yaml", "--repo", "."])
-            .args(["--write", "--output", "json"])
-            .env_clear()
-            .envs([("PATH", std::env::var_os("PATH").unwrap()), ("HOME", self.repo.path().join(".git").into())])
-            .current_dir(self.repo.path())
-            .output()
-            .unwrap();
+        let output = self.trueup(&["--write", "--output", "json"]);
         let pass: Value = serde_json::from_slice(&output.stdout)
             .unwrap_or_else(|_| panic!("no JSON: {}", String::from_utf8_lossy(&output.stderr)));
         let entries = pass["rollbacks"].as_array().unwrap().clone();
@@ -207,6 +211,11 @@ pub struct Planned {
 }
 
 impl Planned {
+    /// The same plan, as a person sees it.
+    pub fn as_text(&self) -> String {
+        String::from_utf8(self.story.trueup(&[]).stdout).unwrap()
+    }
+
     /// Every byte is as the markers say.
     #[track_caller]
     pub fn reverts(self) -> Self {
