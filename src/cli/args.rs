@@ -42,6 +42,8 @@ pub enum Command {
         #[arg(long)]
         dry_run: bool,
     },
+    /// For every workload, healthy or not: the file and line that a revert would change, or why none
+    Audit(super::audit::AuditArgs),
     /// Print the objects that --snapshot needs, never a Secret
     Snapshot {
         #[command(flatten)]

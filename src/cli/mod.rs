@@ -2,6 +2,7 @@
 
 mod action;
 mod args;
+mod audit;
 mod console;
 mod demo;
 mod doctor;
@@ -71,6 +72,7 @@ async fn execute(command: Command) -> Result<ExitCode, Error> {
             let session = session(&args, if dry_run { Mode::DryRun } else { Mode::Write }, None).await?;
             finish(&reconcile(&session).await, args.output.format)
         }
+        Command::Audit(args) => audit::run(args).await,
         Command::Snapshot { scope } => snapshot(&scope).await,
         Command::Doctor { pass } => doctor::run(&pass).await,
         Command::Action { pass, dry_run, doctor } => action::run(&pass, dry_run, doctor).await,

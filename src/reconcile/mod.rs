@@ -6,6 +6,7 @@
 //!                       └──── revert → trace → search ⇄ prove → publish
 //! ```
 
+mod audit;
 mod hosted;
 mod outcome;
 mod proved;
@@ -18,6 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
+pub use audit::audit;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;

@@ -1,5 +1,6 @@
 //! What a pass found and did, as data, as text for a terminal and as a pull request.
 
+pub mod audit;
 mod chart;
 mod facts;
 pub mod inert;

@@ -2,6 +2,7 @@
 //!
 //! Each rollback gets a draft of its own. Drafts of one change are then proved together.
 
+pub mod audit;
 mod automation;
 mod change;
 mod diagnose;

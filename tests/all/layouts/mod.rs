@@ -3,7 +3,7 @@
 mod automation;
 mod editing;
 mod environments;
-mod flux;
+pub mod flux;
 mod history;
 mod parents;
-mod story;
+pub mod story;

@@ -136,6 +136,17 @@ impl Story {
     }
 
     pub fn plan_for(self, objects: Vec<Value>) -> Planned {
+        self.commit(objects);
+        let output = self.run(&["plan", "--write", "--output", "json"]);
+        let pass: Value = serde_json::from_slice(&output.stdout)
+            .unwrap_or_else(|_| panic!("no JSON: {}", String::from_utf8_lossy(&output.stderr)));
+        let entries = pass["rollbacks"].as_array().unwrap().clone();
+        assert_eq!(output.status.success(), entries.iter().all(|entry| entry["action"] != "refuse"), "{pass:#}");
+        Planned { entry: entries[0].clone(), entries, story: self }
+    }
+
+    /// Writes the history, and the snapshot of these objects.
+    pub fn commit(&self, objects: Vec<Value>) {
         for (message, sides) in [("Start", [1, 1, 1]), ("Release", [2, 2, 1]), ("Adjust", [2, 2, 2])] {
             for (path, text) in &self.files {
                 match version(text, sides).as_str() {
@@ -150,12 +161,6 @@ impl Story {
         }
         self.repo.write(".git/snapshot.json", json!({"kind": "List", "items": objects}).to_string());
         self.repo.write(".git/trueup.yaml", &self.config);
-        let output = self.trueup(&["--write", "--output", "json"]);
-        let pass: Value = serde_json::from_slice(&output.stdout)
-            .unwrap_or_else(|_| panic!("no JSON: {}", String::from_utf8_lossy(&output.stderr)));
-        let entries = pass["rollbacks"].as_array().unwrap().clone();
-        assert_eq!(output.status.success(), entries.iter().all(|entry| entry["action"] != "refuse"), "{pass:#}");
-        Planned { entry: entries[0].clone(), entries, story: self }
     }
 }
 

@@ -1,0 +1,58 @@
+//! The read-only trial: every workload of every cluster, healthy or not.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures::future::join_all;
+
+use super::{Session, blocking};
+use crate::config::Config;
+use crate::decide::Observation;
+use crate::detect;
+use crate::git::Repositories;
+use crate::model::{Code, Refusal};
+use crate::report::audit::{Audit, Workload};
+use crate::search::{self, World};
+
+/// Standard error may be a log, so a large fleet is not reported one by one.
+const MOST_REPORTS: usize = 100;
+
+pub async fn audit(session: Arc<Session>) -> Audit {
+    session.progress("reading the cluster");
+    let mut errors: Vec<_> = session.clusters.iter().filter_map(|one| Some(one.as_ref().err()?.to_string())).collect();
+    let clusters: Vec<_> = session.clusters.iter().flatten().collect();
+    let surveys = join_all(clusters.iter().map(|cluster| cluster.survey())).await;
+    let (git, mut workloads) = (session.repositories(), Vec::new());
+    for (cluster, seen) in clusters.into_iter().zip(surveys) {
+        match seen {
+            Ok(seen) => {
+                errors.extend(seen.problems.iter().cloned());
+                let (session, git, config) = (session.clone(), git.clone(), cluster.config().clone());
+                workloads.extend(blocking(move || of_cluster(&session, &git, &config, &seen)).await);
+            }
+            Err(error) => errors.push(error.to_string()),
+        }
+    }
+    Audit::new(workloads, errors)
+}
+
+fn of_cluster(session: &Session, git: &Repositories, config: &Config, seen: &Observation) -> Vec<Workload> {
+    let mut subjects = detect::subjects(&seen.objects, config);
+    for subject in &mut subjects {
+        if let Some(why) = seen.unread.get(&subject.workload) {
+            let next_step = "Run `trueup doctor` to see which permission is missing.";
+            subject.declared = Err(Refusal::new(Code::MissingEvidence, why, next_step));
+        }
+    }
+    let (all, count) = (subjects.len(), AtomicUsize::new(0));
+    let done = |workload: &_| {
+        let count = count.fetch_add(1, Ordering::Relaxed) + 1;
+        if count % all.div_ceil(MOST_REPORTS) == 0 || count == all {
+            session.progress(&format!("audited {count} of {all}: {workload}"));
+        }
+    };
+    session.progress("rendering probes");
+    let world = World { cluster: &seen.objects, git, renderer: &*session.tools, config };
+    let found = search::audit::audit(&world, &subjects, &|repo| session.may_publish(repo), &done);
+    subjects.iter().zip(found).map(|(subject, found)| Workload::new(&seen.identity, &subject.workload, found)).collect()
+}
