@@ -2,6 +2,7 @@
 
 // Entry
 mod cli;
+mod serve;
 
 // Flow
 mod reconcile;

@@ -44,6 +44,8 @@ pub enum Command {
     },
     /// For every workload, healthy or not: the file and line that a revert would change, or why none
     Audit(super::audit::AuditArgs),
+    /// Keep making passes, driven by watches, timers and webhooks
+    Serve(super::serve::ServeArgs),
     /// Print the objects that --snapshot needs, never a Secret
     Snapshot {
         #[command(flatten)]
@@ -135,7 +137,7 @@ pub struct PassArgs {
     pub output: Output,
 }
 
-fn flag(name: &str, key: &str, value: Option<impl Serialize>) -> Option<Override> {
+pub fn flag(name: &str, key: &str, value: Option<impl Serialize>) -> Option<Override> {
     value.map(|value| Override { origin: format!("--{name}"), key: key.into(), value: json!(value) })
 }
 

@@ -17,7 +17,7 @@ static SPINNER: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::new_spinner);
 
 /// `TRUEUP_LOG` takes a level, or levels by module. The libraries stay silent unless it names them, since they log
 /// errors that trueup recovers from.
-pub fn start_logging() -> Result<(), Error> {
+pub fn start_logging(as_json: bool) -> Result<(), Error> {
     let setting = std::env::var("TRUEUP_LOG").ok().filter(|text| !text.is_empty()).unwrap_or_else(|| "info".into());
     let filter = match setting.parse::<LevelFilter>() {
         Ok(level) => Some(Targets::new().with_target("trueup", level)),
@@ -25,6 +25,8 @@ pub fn start_logging() -> Result<(), Error> {
     };
     let filter = filter.ok_or_else(|| Error::Usage("TRUEUP_LOG takes a level, such as `warn` or `debug`".into()))?;
     let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_target(false).without_time().with_writer(|| Log);
+    let json = || tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false).with_writer(|| Log);
+    let lines = if as_json { json().boxed() } else { lines.boxed() };
     tracing_subscriber::registry().with(lines.with_filter(filter)).init();
     Ok(())
 }

@@ -8,6 +8,7 @@ mod demo;
 mod doctor;
 #[cfg(test)]
 mod reference;
+mod serve;
 mod work_tree;
 
 use std::collections::BTreeMap;
@@ -44,7 +45,7 @@ pub fn main() -> ExitCode {
     // It fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let result =
-        console::start_logging().and_then(|()| tokio::runtime::Runtime::new().map_err(failed)).and_then(|runtime| {
+        console::start_logging(matches!(command, Command::Serve(_))).and_then(|()| tokio::runtime::Runtime::new().map_err(failed)).and_then(|runtime| {
             let result = runtime.block_on(execute(command));
             runtime.shutdown_background();
             result
@@ -73,6 +74,7 @@ async fn execute(command: Command) -> Result<ExitCode, Error> {
             finish(&reconcile(&session).await, args.output.format)
         }
         Command::Audit(args) => audit::run(args).await,
+        Command::Serve(args) => serve::run(args).await,
         Command::Snapshot { scope } => snapshot(&scope).await,
         Command::Doctor { pass } => doctor::run(&pass).await,
         Command::Action { pass, dry_run, doctor } => action::run(&pass, dry_run, doctor).await,

@@ -84,6 +84,10 @@ impl Api {
         })
     }
 
+    pub fn client(&self) -> kube::Client {
+        self.client.clone()
+    }
+
     pub fn default_namespace(&self) -> &str {
         self.client.default_namespace()
     }

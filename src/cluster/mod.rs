@@ -3,6 +3,7 @@
 mod api;
 mod details;
 mod error;
+mod lease;
 mod live;
 mod permissions;
 mod review;
@@ -10,6 +11,7 @@ mod slim;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod watch;
 mod write;
 
 use std::path::Path;
@@ -18,9 +20,11 @@ use futures::future::join_all;
 use jiff::Timestamp;
 
 pub use error::Error;
+pub use lease::Lease;
 pub use live::Live;
 pub use permissions::Permission;
 pub use review::Review;
+pub use watch::Sighting;
 pub use snapshot::to_list;
 pub use write::{Event, Written};
 

@@ -11,6 +11,7 @@ mod render;
 mod retry;
 mod revert;
 pub mod schema;
+mod serve;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,6 +26,7 @@ pub use pull_request::*;
 pub use render::*;
 pub use retry::*;
 pub use revert::*;
+pub use serve::*;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -38,4 +40,5 @@ pub struct Config {
     pub retry: RetryConfig,
     pub pull_request: PullRequestConfig,
     pub backoff: BackoffConfig,
+    pub serve: ServeConfig,
 }

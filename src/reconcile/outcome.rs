@@ -77,6 +77,7 @@ impl Outcome {
                 pass.errors.push(format!("{repo}: a branch moved each time a revert was proved. Run trueup again."));
             }
             pass.pull_requests.extend(repository.pulls);
+            pass.repositories.push(repo);
         }
         let unlisted =
             readings.iter().flat_map(|reading| reading.workloads.values()).filter_map(|one| one.assessment.due);

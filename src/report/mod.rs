@@ -32,9 +32,17 @@ pub struct Pass {
     pub disagreeing_since: Option<Timestamp>,
     /// Nothing was changed.
     pub dry_run: bool,
+    /// Those whose pull requests the pass looked after.
+    #[serde(skip)]
+    pub repositories: Vec<RepoUrl>,
 }
 
 impl Pass {
+    /// Whether it failed before it saw anything, so that it says nothing about what is rolled back.
+    pub fn is_blind(&self) -> bool {
+        !self.errors.is_empty() && self.rollbacks.is_empty() && self.repositories.is_empty()
+    }
+
     pub fn is_complete(&self) -> bool {
         self.errors.is_empty() && self.rollbacks.iter().all(|entry| entry.action != Action::Refuse)
     }

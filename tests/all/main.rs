@@ -9,4 +9,5 @@ mod controllers;
 mod delivery;
 mod flow;
 mod layouts;
+mod serve;
 mod sources;

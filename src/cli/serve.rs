@@ -1,0 +1,52 @@
+//! `trueup serve`.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::args::{ForgeArgs, RetryArgs, Scope, flag};
+use super::{Error, failed, settings, usage};
+use crate::reconcile::{Mode, Session};
+use crate::{cluster, serve};
+
+#[derive(Debug, Args)]
+#[command(mut_arg("snapshot", |argument| argument.hide(true)))]
+pub struct ServeArgs {
+    #[command(flatten)]
+    scope: Scope,
+    #[command(flatten)]
+    forge: ForgeArgs,
+    #[command(flatten)]
+    retry: RetryArgs,
+    /// The address and port for webhooks, probes and metrics [default: 127.0.0.1:8080]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// Change nothing, and log what would be done
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn run(ServeArgs { scope, forge, retry, listen, dry_run }: ServeArgs) -> Result<ExitCode, Error> {
+    if scope.snapshot.is_some() {
+        return Err(usage("`serve` watches a live cluster; give the snapshot to `trueup run` instead"));
+    }
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate()).map_err(failed)?, signal(SignalKind::interrupt()).map_err(failed)?);
+    let stop = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let flags = forge.overrides().chain(retry.overrides()).chain(flag("listen", "serve.listen", listen));
+    let mode = if dry_run { Mode::DryRun } else { Mode::Write };
+    let mut session = Session::new(settings(&scope, flags)?, mode, None).map_err(usage)?;
+    session.clusters = cluster::open(&session.config, None).await;
+    match serve::serve(&session, stop).await {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(error @ serve::Error::Setting(_)) => Err(usage(error)),
+        Err(error) => Err(failed(error)),
+    }
+}

@@ -1,0 +1,62 @@
+//! How `trueup serve` listens, and shares its work with standby replicas.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Duration;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServeConfig {
+    /// The address and port for webhooks, probes and metrics.
+    pub listen: SocketAddr,
+    /// The longest time between two passes, and between two readings of the open pull requests.
+    pub resync: Duration,
+    /// How long work under way may go on after SIGTERM.
+    pub drain: Duration,
+    /// Warn on other pull requests that would ship a version that was rolled back.
+    pub check: bool,
+    /// A file that holds the webhook's secret, read again for each delivery. `TRUEUP_WEBHOOK_SECRET` beats it. With
+    /// neither, no webhook is accepted.
+    pub webhook_secret_file: Option<PathBuf>,
+    /// The Lease by which replicas choose the one that acts.
+    pub lease: LeaseConfig,
+}
+
+impl Default for ServeConfig {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8080).into(),
+            resync: Duration::seconds(5 * 60),
+            drain: Duration::seconds(25),
+            check: true,
+            webhook_secret_file: None,
+            lease: LeaseConfig::default(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct LeaseConfig {
+    /// Act only while holding the Lease. A dry run never takes it.
+    pub enabled: bool,
+    /// The Lease's name. Instances with different scopes need different names.
+    pub name: String,
+    /// Default: that of the retry ledger.
+    pub namespace: Option<String>,
+    /// How long a standby waits for a leader that has gone silent.
+    pub duration: Duration,
+    /// Where standby replicas pass webhooks on to this one. Default: `POD_IP`, or the address of `serve.listen`, with
+    /// its port.
+    pub address: Option<SocketAddr>,
+}
+
+impl Default for LeaseConfig {
+    fn default() -> Self {
+        Self { enabled: true, name: "trueup".into(), namespace: None, duration: Duration::seconds(15), address: None }
+    }
+}

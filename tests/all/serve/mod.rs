@@ -1,0 +1,5 @@
+//! `trueup serve` and `trueup app create`.
+
+mod benchmarks;
+mod stage;
+mod watching;
