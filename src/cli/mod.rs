@@ -44,8 +44,9 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     // It fails only if a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let result =
-        console::start_logging(matches!(command, Command::Serve(_))).and_then(|()| tokio::runtime::Runtime::new().map_err(failed)).and_then(|runtime| {
+    let result = console::start_logging(matches!(command, Command::Serve(_)))
+        .and_then(|()| tokio::runtime::Runtime::new().map_err(failed))
+        .and_then(|runtime| {
             let result = runtime.block_on(execute(command));
             runtime.shutdown_background();
             result

@@ -87,7 +87,8 @@ fn no_two_settings_share_a_variable() {
 fn command_page(parent: &str, command: &clap::Command) -> String {
     let name = format!("{parent} {}", command.get_name());
     let mut page = format!("\n## `{name}`\n\n{}.\n", command.get_about().unwrap());
-    let arguments: Vec<_> = command.get_arguments().filter(|argument| argument.get_id() != "help" && !argument.is_hide_set()).collect();
+    let arguments: Vec<_> =
+        command.get_arguments().filter(|argument| argument.get_id() != "help" && !argument.is_hide_set()).collect();
     if !arguments.is_empty() {
         page += "\n| Argument | Meaning |\n|---|---|\n";
     }

@@ -24,8 +24,8 @@ pub use lease::Lease;
 pub use live::Live;
 pub use permissions::Permission;
 pub use review::Review;
-pub use watch::Sighting;
 pub use snapshot::to_list;
+pub use watch::Sighting;
 pub use write::{Event, Written};
 
 use crate::config::{Config, ContextConfig};

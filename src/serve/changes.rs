@@ -121,10 +121,13 @@ fn digest(workload: &Object) -> u64 {
             workload.at(field).hash(&mut hasher);
         }
         // Flagger rewrites its time at every interval, and pods come and go.
-        let is_churn = |key: &str| matches!(key, "lastTransitionTime" | "conditions" | "replicas") || key.ends_with("Replicas");
+        let is_churn =
+            |key: &str| matches!(key, "lastTransitionTime" | "conditions" | "replicas") || key.ends_with("Replicas");
         let status = workload.at("/status").as_object().into_iter().flatten();
         status.filter(|(key, _)| !is_churn(key)).for_each(|field| field.hash(&mut hasher));
-        for condition in workload.items("/status/conditions").iter().filter(|condition| condition["type"] != "Available") {
+        for condition in
+            workload.items("/status/conditions").iter().filter(|condition| condition["type"] != "Available")
+        {
             ["type", "status", "reason", "lastTransitionTime"].map(|key| &condition[key]).hash(&mut hasher);
         }
     }
@@ -158,12 +161,17 @@ mod tests {
 
     #[test]
     fn each_controllers_rollback_matters_once() {
-        let ([canary, ..], [release, _]) = (failed_canary("shop", minutes_ago(1)), stalled_release("shop", minutes_ago(1), ""));
+        let ([canary, ..], [release, _]) =
+            (failed_canary("shop", minutes_ago(1)), stalled_release("shop", minutes_ago(1), ""));
         for mut workload in [aborted(), canary, release] {
             let mut followed = after_listing(&[]);
             assert!(change(&mut followed, &mut workload, json!({})));
             assert!(!change(&mut followed, &mut workload, json!({"metadata": {"resourceVersion": "2"}})));
-            assert!(change(&mut followed, &mut workload, json!({"metadata": {"annotations": {"trueup.dev/retry-limit": "1"}}})));
+            assert!(change(
+                &mut followed,
+                &mut workload,
+                json!({"metadata": {"annotations": {"trueup.dev/retry-limit": "1"}}})
+            ));
             assert!(followed.matters(Sighting::Deleted(Object::new(workload))));
         }
     }
@@ -174,7 +182,11 @@ mod tests {
         merge(&mut rollout["status"], promoted());
         let mut followed = after_listing(&[&rollout]);
         for phase in ["Progressing", "Paused", "Progressing", "Healthy"] {
-            assert!(!change(&mut followed, &mut rollout, json!({"status": {"phase": phase, "currentPodHash": "next"}})));
+            assert!(!change(
+                &mut followed,
+                &mut rollout,
+                json!({"status": {"phase": phase, "currentPodHash": "next"}})
+            ));
             assert_eq!(followed.known, Some(HashMap::new()));
         }
         assert!(!followed.matters(Sighting::Deleted(Object::new(rollout))));

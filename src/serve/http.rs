@@ -30,11 +30,13 @@ pub fn start(listener: TcpListener, shared: Arc<Shared>, receiver: Option<webhoo
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics));
     if let Some(receiver) = receiver.map(Arc::new) {
-        let receive = async move |State(shared): State<Arc<Shared>>, request: Request| receiver.receive(&shared, request).await;
+        let receive =
+            async move |State(shared): State<Arc<Shared>>, request: Request| receiver.receive(&shared, request).await;
         routes = routes.route(webhook::PATH, post(receive));
     }
     let closing = CancellationToken::new();
-    let server = axum::serve(listener, routes.with_state(shared)).with_graceful_shutdown(closing.clone().cancelled_owned());
+    let server =
+        axum::serve(listener, routes.with_state(shared)).with_graceful_shutdown(closing.clone().cancelled_owned());
     Server { closing, task: tokio::spawn(server.into_future()) }
 }
 

@@ -83,7 +83,8 @@ fn has_failed(pass: &Pass) -> bool {
 }
 
 fn wait(pass: &Pass, failures: u32, resync: Duration, now: Timestamp) -> Duration {
-    let due = pass.next_due.map(|due| due.duration_since(now).try_into().unwrap_or(Duration::ZERO).max(SHORTEST_PERIOD));
+    let due =
+        pass.next_due.map(|due| due.duration_since(now).try_into().unwrap_or(Duration::ZERO).max(SHORTEST_PERIOD));
     let again = (failures > 0).then(|| pause(failures, LONGEST_PAUSE));
     due.into_iter().chain(again).fold(resync, Duration::min)
 }
@@ -91,7 +92,15 @@ fn wait(pass: &Pass, failures: u32, resync: Duration, now: Timestamp) -> Duratio
 /// Says only what the pass before did not.
 fn log(before: &Pass, pass: &Pass, took: Duration) {
     fn gist(entry: &Entry) -> impl Eq + std::hash::Hash {
-        (&entry.cluster, &entry.kind, &entry.namespace, &entry.name, entry.action.name(), &entry.reason, &entry.pull_request)
+        (
+            &entry.cluster,
+            &entry.kind,
+            &entry.namespace,
+            &entry.name,
+            entry.action.name(),
+            &entry.reason,
+            &entry.pull_request,
+        )
     }
     let said: HashSet<_> = before.rollbacks.iter().map(gist).collect();
     for entry in pass.rollbacks.iter().filter(|entry| !said.contains(&gist(entry))) {

@@ -56,7 +56,8 @@ impl Secret {
             Self::Fixed(key) => return Ok((**key).clone()),
             Self::File(file) => file,
         };
-        let problem = |why: &dyn std::fmt::Display| format!("`serve.webhook_secret_file` {}: {why}", code(file.display()));
+        let problem =
+            |why: &dyn std::fmt::Display| format!("`serve.webhook_secret_file` {}: {why}", code(file.display()));
         key(&std::fs::read_to_string(file).map_err(|error| problem(&error))?).ok_or_else(|| problem(&"it is empty"))
     }
 }
@@ -77,7 +78,8 @@ impl Receiver {
         };
         secret.key()?;
         // It speaks plain HTTP to a peer, so it needs no proxy and no certificates.
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
+        let client =
+            reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
         let client = client.timeout(FORWARD_WITHIN).build().map_err(|error| error.to_string())?;
         Ok(Some(Self { secret, readers: Semaphore::new(AT_ONCE), client }))
     }
@@ -85,9 +87,13 @@ impl Receiver {
     pub async fn receive(&self, shared: &Shared, request: Request) -> (StatusCode, String) {
         let (status, result, text) = match self.take(shared, request).await {
             Ok(result) => (StatusCode::ACCEPTED, result, result),
-            Err(Refused::Unsigned) => (StatusCode::UNAUTHORIZED, "bad-signature", "the signature does not match the secret"),
+            Err(Refused::Unsigned) => {
+                (StatusCode::UNAUTHORIZED, "bad-signature", "the signature does not match the secret")
+            }
             Err(Refused::TooLarge) => (StatusCode::PAYLOAD_TOO_LARGE, "too-large", "a delivery may hold 2 MiB at most"),
-            Err(Refused::Malformed) => (StatusCode::BAD_REQUEST, "malformed", "the content type must be application/json"),
+            Err(Refused::Malformed) => {
+                (StatusCode::BAD_REQUEST, "malformed", "the content type must be application/json")
+            }
             Err(Refused::Unavailable(why)) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable", why),
         };
         shared.metrics.webhook(result);
@@ -100,7 +106,8 @@ impl Receiver {
         let tag = signature.as_bytes().strip_prefix(b"sha256=").and_then(|digits| hex::decode(digits).ok());
         let tag = tag.ok_or(Refused::Unsigned)?;
         let late = |_| Refused::Unavailable("the delivery could not be read in time");
-        let (_turn, body) = timeout(READ_WITHIN, async { (self.readers.acquire().await, read(body).await) }).await.map_err(late)?;
+        let (_turn, body) =
+            timeout(READ_WITHIN, async { (self.readers.acquire().await, read(body).await) }).await.map_err(late)?;
         let body = body?;
         let key = self.secret.key().inspect_err(|problem| tracing::error!("{problem}"));
         let key = key.map_err(|_| Refused::Unavailable("the webhook's secret cannot be read"))?;
@@ -113,13 +120,16 @@ impl Receiver {
                 delivery.pass_on(shared);
                 Ok("accepted")
             }
-            Role::Standby(Some(leader)) if !head.headers.contains_key(FORWARDED) => self.forward(leader, signature, body).await,
+            Role::Standby(Some(leader)) if !head.headers.contains_key(FORWARDED) => {
+                self.forward(leader, signature, body).await
+            }
             _ => Err(Refused::Unavailable("no leader can take it now; the next one reads all that it missed")),
         }
     }
 
     async fn forward(&self, leader: SocketAddr, signature: &HeaderValue, body: Bytes) -> Result<&'static str, Refused> {
-        let request = self.client.post(format!("http://{leader}{PATH}")).header(SIGNATURE, signature).header(FORWARDED, "1");
+        let request =
+            self.client.post(format!("http://{leader}{PATH}")).header(SIGNATURE, signature).header(FORWARDED, "1");
         match request.body(body).send().await.map(|reply| reply.status()) {
             Ok(StatusCode::ACCEPTED) => Ok("forwarded"),
             other => {
@@ -177,7 +187,8 @@ struct Comment {
 impl Delivery {
     fn pass_on(self, shared: &Shared) {
         let _ = (&self.repository.map(|it| it.full_name), &self.comment.map(|it| it.body));
-        let is_own = self.pull_request.and_then(|pull| pull.head).is_some_and(|head| head.branch.starts_with(branch::PREFIX));
+        let is_own =
+            self.pull_request.and_then(|pull| pull.head).is_some_and(|head| head.branch.starts_with(branch::PREFIX));
         if is_own || self.pushed.is_some() {
             shared.passes.ask();
         }

@@ -18,7 +18,8 @@ use crate::yaml;
 
 const LARGEST_FILE: u64 = 1 << 20;
 /// Variables that other parts of trueup read.
-const NO_SETTINGS: [&str; 5] = ["TRUEUP_TOKEN", "TRUEUP_APP_KEY", "TRUEUP_WEBHOOK_SECRET", "TRUEUP_CONFIG", "TRUEUP_LOG"];
+const NO_SETTINGS: [&str; 5] =
+    ["TRUEUP_TOKEN", "TRUEUP_APP_KEY", "TRUEUP_WEBHOOK_SECRET", "TRUEUP_CONFIG", "TRUEUP_LOG"];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {problem}")]

@@ -55,7 +55,8 @@ fn is_about(body: &str, incident: &Incident) -> bool {
 
 fn open_pull(stage: &Stage, incident: &Incident) -> Option<u64> {
     let page = |page| stage.repo.api(Who::Owner, "GET", &format!("/pulls?state=open&page={page}"), Value::Null);
-    let mut pulls = (1..).map_while(|number| page(number).as_array().filter(|page| !page.is_empty()).cloned()).flatten();
+    let mut pulls =
+        (1..).map_while(|number| page(number).as_array().filter(|page| !page.is_empty()).cloned()).flatten();
     pulls.find(|pull| is_about(pull["body"].as_str().unwrap(), incident))?["number"].as_u64()
 }
 
@@ -148,7 +149,8 @@ fn soak() {
         stage.forge.take_requests();
         if now < length && now >= length / 60 * memory.len() as u32 {
             memory.push(resident_mib(&replica));
-            let passes = ["complete", "failed"].map(|result| replica.metric(&format!("passes_total{{result=\"{result}\"}}")));
+            let passes =
+                ["complete", "failed"].map(|result| replica.metric(&format!("passes_total{{result=\"{result}\"}}")));
             let (mib, rollbacks, waiting) = (memory[memory.len() - 1], shipped.len(), waiting.len());
             say(&format!("{mib:.1} MiB  {rollbacks} rollbacks  {waiting} waiting  passes {passes:?}  load {}", load()));
         }

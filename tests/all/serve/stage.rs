@@ -110,7 +110,8 @@ impl<'a> Stage<'a> {
     pub fn revert(&self) -> PullView {
         let mut open = until("a pull request", || {
             let pulls = self.repo.pulls().into_iter();
-            let open: Vec<_> = pulls.filter(|pull| pull.state == "open" && pull.branch.starts_with("trueup/")).collect();
+            let open: Vec<_> =
+                pulls.filter(|pull| pull.state == "open" && pull.branch.starts_with("trueup/")).collect();
             (!open.is_empty()).then_some(open)
         });
         assert_eq!(open.len(), 1, "{open:#?}");
@@ -128,7 +129,8 @@ impl<'a> Stage<'a> {
 /// Creates the incident's objects as they were just before the abort.
 pub fn begin(kube: &Kube, incident: &Incident) {
     let mut before = incident.clone();
-    before.status(json!({"abort": null, "abortedAt": null, "phase": "Progressing", "message": null, "conditions": null}));
+    before
+        .status(json!({"abort": null, "abortedAt": null, "phase": "Progressing", "message": null, "conditions": null}));
     kube.create_all(&before.objects());
 }
 
@@ -164,7 +166,8 @@ impl Replica {
     }
 
     pub fn get(&self, path: &str) -> (u16, String) {
-        let reply = Request { method: "GET".into(), target: path.into(), ..Request::default() }.send(self.port).unwrap();
+        let reply =
+            Request { method: "GET".into(), target: path.into(), ..Request::default() }.send(self.port).unwrap();
         (reply.status, String::from_utf8(reply.body).unwrap())
     }
 

@@ -5,7 +5,7 @@ pub mod objects;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{LazyLock, OnceLock, mpsc};
+use std::sync::{LazyLock, Mutex, OnceLock, mpsc};
 
 use base64::Engine;
 use serde_json::{Value, json};
@@ -22,7 +22,8 @@ const KEEPER: &str = r#"log=$1; shift; "$@" </dev/null >"$log" 2>&1 & read -r _;
 pub struct Kube {
     pub url: String,
     token: String,
-    servers: Vec<Child>,
+    servers: Mutex<Vec<Child>>,
+    api_flags: String,
     home: TempDir,
     client: reqwest::Client,
 }
@@ -42,17 +43,6 @@ impl Kube {
         let [etcd, peer] = [free_port(), free_port()].map(|port| format!("http://127.0.0.1:{port}"));
         std::fs::write(home.path().join("tokens"), format!("{token},admin,admin,system:masters\n")).unwrap();
         std::fs::write(home.path().join("accounts.key"), signing_key()).unwrap();
-        let start = |program: &str, flags: String| {
-            Command::new("sh")
-                .args(["-c", KEEPER, "sh", &format!("{dir}/{program}.log"), program])
-                .args(flags.split('\n').map(str::trim))
-                .env("SCRATCH", home.path())
-                .stdin(Stdio::piped())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()
-                .unwrap()
-        };
         let etcd_flags = format!(
             "--data-dir={dir}/etcd
             --unsafe-no-fsync
@@ -76,15 +66,24 @@ impl Kube {
             --service-account-key-file={dir}/accounts.key
             --service-account-signing-key-file={dir}/accounts.key"
         );
-        let servers = vec![start("etcd", etcd_flags), start("kube-apiserver", api_flags)];
+        let servers =
+            vec![keep("etcd", &etcd_flags, home.path()), keep("kube-apiserver", &api_flags, home.path())].into();
         let client = reqwest::Client::builder().no_proxy().danger_accept_invalid_certs(true).build().unwrap();
-        let kube = Kube { url: format!("https://127.0.0.1:{port}"), token, servers, home, client };
+        let kube = Kube { url: format!("https://127.0.0.1:{port}"), token, servers, api_flags, home, client };
         until("the API server", || (kube.call("GET", "/readyz", &Value::Null).0 == 200).then_some(()));
         until("kube-system", || {
             (kube.call("GET", "/api/v1/namespaces/kube-system", &Value::Null).0 == 200).then_some(())
         });
         crds::install(&kube);
         kube
+    }
+
+    /// Kills the API server, and returns once another is ready on the same data. Not for the shared one.
+    pub fn restart(&self) {
+        let mut servers = self.servers.lock().unwrap();
+        servers.pop().unwrap().wait().unwrap();
+        servers.push(keep("kube-apiserver", &self.api_flags, self.home()));
+        until("the API server", || (self.call("GET", "/readyz", &Value::Null).0 == 200).then_some(()));
     }
 
     /// The status and the reply, as the administrator. The status is 0 when there was no reply.
@@ -225,8 +224,21 @@ impl Kube {
 impl Drop for Kube {
     fn drop(&mut self) {
         // Waiting closes the keeper's input.
-        self.servers.iter_mut().rev().for_each(|server| drop(server.wait()));
+        self.servers.get_mut().into_iter().flatten().rev().for_each(|server| drop(server.wait()));
     }
+}
+
+/// The scratch directory goes with etcd.
+fn keep(program: &str, flags: &str, home: &Path) -> Child {
+    Command::new("sh")
+        .args(["-c", KEEPER, "sh", &format!("{}/{program}.log", home.display()), program])
+        .args(flags.split('\n').map(str::trim))
+        .env("SCRATCH", if program == "etcd" { home } else { Path::new("") })
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap()
 }
 
 pub fn path(object: &Value) -> String {

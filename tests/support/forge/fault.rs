@@ -1,6 +1,7 @@
 //! What stands between trueup and a forge: it records every call, and spoils those that a test names.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::json;
 
@@ -35,11 +36,15 @@ impl Fault {
 pub struct Front {
     pub faults: Mutex<Vec<(String, String, Fault)>>,
     pub log: Mutex<Vec<Request>>,
+    pub down: AtomicBool,
 }
 
 impl Front {
     pub fn pass(&self, request: &Request, forge: impl Fn(&Request) -> Option<Response>) -> Option<Response> {
         self.log.lock().unwrap().push(request.clone());
+        if self.down.load(Ordering::SeqCst) {
+            return Some(Response::new(503, &json!({"message": "Unavailable"})));
+        }
         let mut faults = self.faults.lock().unwrap();
         let due =
             faults.iter().position(|(method, part, _)| *method == request.method && request.target.contains(part));

@@ -132,6 +132,11 @@ impl Forge {
         self.front.faults.lock().unwrap().push((method.into(), part.into(), fault));
     }
 
+    /// While it is down, every call is answered with 503.
+    pub fn set_down(&self, down: bool) {
+        self.front.down.store(down, Ordering::SeqCst);
+    }
+
     /// The calls since this or [`Self::take_writes`] was last asked.
     pub fn take_requests(&self) -> Vec<Request> {
         std::mem::take(&mut self.front.log.lock().unwrap())
