@@ -20,6 +20,7 @@ mod decide;
 mod detect;
 mod lifecycle;
 mod prove;
+mod relapse;
 mod report;
 mod search;
 mod trace;

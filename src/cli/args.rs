@@ -68,6 +68,9 @@ pub enum Command {
         #[arg(long)]
         doctor: bool,
     },
+    /// Set up the GitHub App
+    #[command(subcommand)]
+    App(super::app::AppCommand),
     /// Print a completion script for a shell
     Completions {
         /// The shell that will load it
@@ -76,7 +79,7 @@ pub enum Command {
 }
 
 /// For every command that reads a cluster.
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Scope {
     /// The config file [default: ~/.config/trueup/config.yaml, or else /etc/trueup/config.yaml]
     #[arg(long, value_name = "FILE")]

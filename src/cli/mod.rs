@@ -1,6 +1,7 @@
 //! The command line.
 
 mod action;
+mod app;
 mod args;
 mod audit;
 mod console;
@@ -79,6 +80,7 @@ async fn execute(command: Command) -> Result<ExitCode, Error> {
         Command::Snapshot { scope } => snapshot(&scope).await,
         Command::Doctor { pass } => doctor::run(&pass).await,
         Command::Action { pass, dry_run, doctor } => action::run(&pass, dry_run, doctor).await,
+        Command::App(command) => app::run(command).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "trueup", &mut script);

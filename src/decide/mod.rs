@@ -3,6 +3,7 @@
 mod ledger;
 mod observation;
 mod policy;
+mod request;
 mod retry;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ use jiff::{SignedDuration, Timestamp};
 
 pub use ledger::{Attempt, Entry, LEDGER_KEY, Ledger, News, Note, State};
 pub use observation::Observation;
+pub use request::requested_retry;
 pub use retry::Order;
 pub use under_way::passed;
 

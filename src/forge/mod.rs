@@ -20,7 +20,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 pub use error::Error;
-pub use github::convert_manifest;
+pub use github::{NewApp, convert_manifest};
 pub use types::*;
 
 pub use crate::config::MergeMethod;

@@ -58,6 +58,8 @@ pub struct Opened {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Comment {
+    pub id: u64,
+    pub created_at: Timestamp,
     pub author: Author,
     pub body: String,
 }

@@ -54,6 +54,8 @@ pub struct User {
 
 #[derive(Deserialize)]
 pub struct WireComment {
+    id: u64,
+    created_at: Timestamp,
     user: Option<User>,
     body: Option<String>,
 }
@@ -97,6 +99,6 @@ impl From<WirePull> for Pull {
 
 impl From<WireComment> for Comment {
     fn from(wire: WireComment) -> Self {
-        Self { author: author(wire.user), body: text(wire.body) }
+        Self { id: wire.id, created_at: wire.created_at, author: author(wire.user), body: text(wire.body) }
     }
 }

@@ -6,6 +6,7 @@ mod change;
 mod error;
 mod http;
 mod local;
+mod merge;
 mod mirror;
 pub mod network;
 mod objects;

@@ -1,5 +1,6 @@
 //! What trueup remembers about a pull request, kept in a hidden line of its description.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 
 use base64::Engine;
@@ -9,11 +10,15 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CommitId, Fingerprint, ObjectRef};
+use crate::model::{CommitId, Edit, Fingerprint, ObjectRef, Revert};
+use crate::yaml;
 
 const OPENING: &str = "<!-- trueup:v1 ";
 const CLOSING: &str = " -->";
 const LARGEST: u64 = 1 << 20;
+/// Longer values are blocks of text, which nobody brings back byte for byte. The marker keeps only their file.
+const LONGEST_VALUE: usize = 300;
+const MOST_VALUES: usize = 50;
 
 /// One rollback that a pull request reverts.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -24,10 +29,38 @@ pub struct Member {
 }
 
 /// A value that the revert takes out of a file. Another change that puts it back ships the failed version again.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct FailedValue {
     pub path: String,
+    /// The last word before it on its line.
+    #[serde(default)]
+    pub key: String,
     pub value: String,
+}
+
+impl FailedValue {
+    pub fn all_in(revert: &Revert) -> Vec<Self> {
+        let key = |edit: &Edit| {
+            let file = revert.files.iter().find(|file| file.path == edit.path)?;
+            let text = yaml::decode(file.before.as_deref()?).ok()?;
+            let (before, _) = text.lines().nth(edit.line.checked_sub(1)?)?.rsplit_once(&edit.from)?;
+            Some(Self::key_of(before).to_owned()).filter(|key| key.len() <= LONGEST_VALUE && !edit.from.is_empty())
+        };
+        let mut failed: Vec<_> = (revert.edits.iter().take(MOST_VALUES))
+            .map(|edit| Self {
+                path: edit.path.clone(),
+                key: key(edit).unwrap_or_default(),
+                value: if edit.from.len() > LONGEST_VALUE { String::new() } else { edit.from.clone() },
+            })
+            .collect();
+        failed.dedup();
+        failed
+    }
+
+    /// The key of a value that follows this text.
+    pub fn key_of(before: &str) -> &str {
+        before.rsplit(|c: char| !c.is_alphanumeric() && c != '_').find(|word| !word.is_empty()).unwrap_or_default()
+    }
 }
 
 /// A proved revert, as far as its pull request's life depends on it. When this changes, so does the description.
@@ -40,6 +73,8 @@ pub struct Proposal {
     /// A digest of the edited files, before and after.
     pub content: String,
     pub failed: Vec<FailedValue>,
+    /// Those that the failed release brought.
+    pub images: BTreeSet<String>,
     pub shipped: Option<CommitId>,
     /// Their codes.
     pub warnings: Vec<String>,

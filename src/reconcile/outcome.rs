@@ -67,6 +67,7 @@ impl Outcome {
         pass.errors.extend(session.clusters.iter().filter_map(|cluster| Some(cluster.as_ref().err()?.to_string())));
         pass.errors.append(&mut self.errors);
         for reading in readings {
+            pass.clusters.push(reading.seen.identity.clone());
             pass.errors.extend(reading.problems.iter().cloned());
             pass.rollbacks
                 .extend(reading.workloads.values().filter_map(|workload| self.entry(session, reading, workload)));

@@ -10,10 +10,6 @@ use crate::model::{FileChange, RepoUrl, Warning};
 use crate::prove::Proof;
 use crate::report::{self, Case, Incident};
 
-/// Longer values are blocks of text, which nobody brings back byte for byte. The marker keeps only their file.
-const LONGEST_VALUE: usize = 300;
-const MOST_VALUES: usize = 50;
-
 pub struct Proved {
     pub proof: Arc<Proof>,
     pub incidents: Vec<Arc<Incident>>,
@@ -59,18 +55,13 @@ impl Proved {
 
     pub fn proposal(&self) -> Proposal {
         let revert = self.proof.revert();
-        let mut failed: Vec<_> = (revert.edits.iter().take(MOST_VALUES))
-            .map(|edit| FailedValue {
-                path: edit.path.clone(),
-                value: if edit.from.len() > LONGEST_VALUE { String::new() } else { edit.from.clone() },
-            })
-            .collect();
-        failed.dedup();
+        let images = self.incidents.iter().flat_map(|incident| incident.rollback.change.images());
         Proposal {
             members: self.incidents.iter().map(|incident| member(incident)).collect(),
             base: self.base().into(),
             content: digest(&revert.files),
-            failed,
+            failed: FailedValue::all_in(revert),
+            images: images.filter_map(|image| image.failed).collect(),
             shipped: revert.findings.shipped.as_ref().map(|commit| commit.id.clone()),
             warnings: self.warnings.iter().map(|warning| warning.code.into()).collect(),
         }

@@ -4,6 +4,7 @@ pub mod audit;
 mod chart;
 mod facts;
 pub mod inert;
+pub mod replies;
 mod templates;
 pub mod terminal;
 #[cfg(test)]
@@ -32,15 +33,18 @@ pub struct Pass {
     pub disagreeing_since: Option<Timestamp>,
     /// Nothing was changed.
     pub dry_run: bool,
+    /// The identities of those that were read.
+    #[serde(skip)]
+    pub clusters: Vec<String>,
     /// Those whose pull requests the pass looked after.
     #[serde(skip)]
     pub repositories: Vec<RepoUrl>,
 }
 
 impl Pass {
-    /// Whether it failed before it saw anything, so that it says nothing about what is rolled back.
+    /// Whether it read no cluster, and so says nothing about what is rolled back.
     pub fn is_blind(&self) -> bool {
-        !self.errors.is_empty() && self.rollbacks.is_empty() && self.repositories.is_empty()
+        self.clusters.is_empty()
     }
 
     pub fn is_complete(&self) -> bool {

@@ -118,7 +118,7 @@ fn engine<'a>(escape: fn(&str) -> String) -> Result<Environment<'a>, minijinja::
 }
 
 /// With a capital and a full stop. A first word that is not all letters may be a name, and keeps its case.
-fn sentence(text: &str) -> String {
+pub(super) fn sentence(text: &str) -> String {
     let mut text = format!("{}.", text.trim().trim_end_matches('.'));
     if text.split(' ').next().is_some_and(|word| !word.is_empty() && word.chars().all(|c| c.is_ascii_lowercase())) {
         text[..1].make_ascii_uppercase();

@@ -189,6 +189,7 @@ fn pass(word: &dyn Fn(&str) -> String) -> Pass {
     let refusal = Refusal::new(Code::Untracked, word("No app manages it."), word("Revert it by hand."));
     let url = Some(word("https://github.com/acme/gitops/pull/7"));
     Pass {
+        clusters: Vec::new(),
         repositories: Vec::new(),
         rollbacks: vec![
             Entry { pull_request: url.clone(), ..entry(Action::Revert).reverted(&revert) },

@@ -10,10 +10,13 @@
 //! so one that is lost costs time, and one that is repeated costs a few reads.
 
 mod changes;
+mod check;
+mod commands;
 mod http;
 mod leader;
 mod metrics;
 mod passes;
+mod reviews;
 mod webhook;
 
 use std::net::SocketAddr;
@@ -29,6 +32,7 @@ use crate::reconcile::{Mode, Session};
 use leader::{Election, Role};
 use metrics::Metrics;
 use passes::Passes;
+pub use webhook::PATH as WEBHOOK_PATH;
 
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 
@@ -46,6 +50,7 @@ pub enum Error {
 struct Shared {
     role: tokio::sync::watch::Sender<Role>,
     passes: Passes,
+    inbox: reviews::Inbox,
     metrics: Metrics,
     /// Cancelled when trueup is told to stop. Work under way goes on, and no more starts.
     draining: CancellationToken,
@@ -72,6 +77,7 @@ pub async fn serve(session: &Session, stop: impl Future<Output = ()>) -> Result<
     let shared = Arc::new(Shared {
         role: tokio::sync::watch::Sender::new(Role::Unknown),
         passes: Passes::default(),
+        inbox: reviews::Inbox::default(),
         metrics: Metrics::default(),
         draining: CancellationToken::new(),
     });
@@ -127,7 +133,7 @@ async fn terms(session: &Session, shared: &Shared, election: Option<&mut Electio
 async fn lead(session: &Session, shared: &Shared) {
     shared.role.send_replace(Role::Leader);
     let watches = shared.draining.run_until_cancelled(changes::watch(session, &shared.passes));
-    tokio::join!(watches, passes::run(session, shared));
+    tokio::join!(watches, passes::run(session, shared), reviews::run(session, shared));
 }
 
 /// The wait after this many failures in a row.

@@ -14,7 +14,9 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::Shared;
+use super::commands::is_command;
 use super::leader::Role;
+use super::reviews::Errand;
 use crate::config::ServeConfig;
 use crate::lifecycle::branch;
 use crate::model::text::code;
@@ -116,10 +118,7 @@ impl Receiver {
         let delivery: Delivery = serde_json::from_slice(&body).map_err(|_| Refused::Malformed)?;
         let role = *shared.role.borrow();
         match role {
-            Role::Leader if !shared.draining.is_cancelled() => {
-                delivery.pass_on(shared);
-                Ok("accepted")
-            }
+            Role::Leader if !shared.draining.is_cancelled() => delivery.pass_on(shared).map(|()| "accepted"),
             Role::Standby(Some(leader)) if !head.headers.contains_key(FORWARDED) => {
                 self.forward(leader, signature, body).await
             }
@@ -160,6 +159,7 @@ struct Delivery {
     #[serde(rename = "ref")]
     pushed: Option<String>,
     pull_request: Option<PullRequest>,
+    issue: Option<Issue>,
     comment: Option<Comment>,
 }
 
@@ -184,13 +184,30 @@ struct Comment {
     body: Option<String>,
 }
 
+#[derive(Deserialize)]
+struct Issue {
+    number: u64,
+}
+
 impl Delivery {
-    fn pass_on(self, shared: &Shared) {
-        let _ = (&self.repository.map(|it| it.full_name), &self.comment.map(|it| it.body));
-        let is_own =
-            self.pull_request.and_then(|pull| pull.head).is_some_and(|head| head.branch.starts_with(branch::PREFIX));
-        if is_own || self.pushed.is_some() {
-            shared.passes.ask();
+    fn pass_on(self, shared: &Shared) -> Result<(), Refused> {
+        let Some(Repository { full_name: slug }) = self.repository else { return Ok(()) };
+        let branch = self.pull_request.and_then(|pull| pull.head).map(|head| head.branch);
+        let is_own = |branch: &str| branch.trim_start_matches("refs/heads/").starts_with(branch::PREFIX);
+        let errand = match (self.comment.and_then(|comment| comment.body), branch, self.pushed) {
+            (Some(comment), ..) => {
+                self.issue.filter(|_| is_command(&comment)).map(|issue| Errand::Commands(Some(issue.number)))
+            }
+            (None, Some(branch), _) => Some(if is_own(&branch) { Errand::Pass } else { Errand::Check }),
+            // A push matters only to a revert.
+            (None, None, Some(pushed)) => {
+                (!is_own(&pushed) && !shared.passes.last().rollbacks.is_empty()).then_some(Errand::Pass)
+            }
+            (None, None, None) => None,
+        };
+        match errand.map(|errand| shared.inbox.add(&slug, errand)) {
+            Some(false) => Err(Refused::Unavailable("too many are waiting; the next resync reads all that is missed")),
+            _ => Ok(()),
         }
     }
 }

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-pub use manifest::convert_manifest;
+pub use manifest::{NewApp, convert_manifest};
 
 use super::api::{Call, GRAPHQL, escape};
 use super::credentials::Credentials;

@@ -1,5 +1,10 @@
 //! `trueup serve` and `trueup app create`.
 
+mod app;
 mod benchmarks;
+mod check;
+mod commands;
+mod replicas;
 mod stage;
 mod watching;
+mod webhooks;

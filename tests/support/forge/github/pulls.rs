@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::repository::{Pull, Repository, now};
-use super::{Account, Call, Handler, error, invalid, page};
+use super::{Call, Handler, error, invalid, page};
 use crate::support::forge::Who;
 use crate::support::forge::http::Response;
 
@@ -201,20 +201,18 @@ fn add_labels(call: Call<'_>, index: usize) -> Response {
     Response::new(200, &show(call.repository, index)["labels"])
 }
 
-fn show_comment((author, body): &(Account, String)) -> Value {
-    json!({"user": author.json(), "body": body})
-}
-
 fn comments(call: Call<'_>, index: usize) -> Response {
-    page(&call.query, call.repository.pulls[index].comments.iter().map(show_comment).collect())
+    page(&call.query, call.repository.pulls[index].comments.clone())
 }
 
 fn add_comment(call: Call<'_>, index: usize) -> Response {
     if let Some(refusal) = too_long(&call) {
         return refusal;
     }
-    let (pull, comment) = (&mut call.repository.pulls[index], (call.caller, text(&call.body["body"])));
+    let id = 1 + call.repository.pulls.iter().map(|pull| pull.comments.len()).sum::<usize>();
+    let comment = json!({"id": id, "created_at": now(), "user": call.caller.json(), "body": call.body["body"]});
+    let pull = &mut call.repository.pulls[index];
     pull.updated_at = now();
     pull.comments.push(comment.clone());
-    Response::new(201, &show_comment(&comment))
+    Response::new(201, &comment)
 }

@@ -47,7 +47,7 @@ pub struct Pull {
     pub auto_merge: Option<String>,
     pub labels: Vec<String>,
     pub reviewers: Vec<String>,
-    pub comments: Vec<(Account, String)>,
+    pub comments: Vec<serde_json::Value>,
 }
 
 pub fn now() -> Timestamp {

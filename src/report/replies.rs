@@ -1,0 +1,111 @@
+//! The replies to commands, and the check on other pull requests.
+
+use super::templates::sentence;
+use super::{Action, Entry, Pass, PullStatus, inert};
+use crate::lifecycle::Member;
+use crate::model::text::code;
+use crate::model::{ObjectRef, RepoUrl};
+use crate::relapse::{Evidence, Relapse, Standing};
+
+const TAG: &str = "<!-- trueup:reply ";
+const MOST_ITEMS: usize = 30;
+const LONGEST_TITLE: usize = 200;
+
+pub const DENIED: &str = "Only people with write access to this repository can give trueup a command.";
+pub const USAGE: &str = "That is no command. Write `/trueup retry` to try the release again, or `/trueup recheck` to \
+                         read the cluster and git again";
+pub const CLOSED: &str = "Nothing was retried, because this pull request is no longer open";
+
+fn name(workload: &ObjectRef) -> String {
+    format!("{} {}", workload.kind, code(format!("{}/{}", workload.namespace, workload.name)))
+}
+
+fn items(mut items: Vec<String>) -> String {
+    if items.len() > MOST_ITEMS {
+        let rest = items.split_off(MOST_ITEMS).len();
+        items.push(format!("And {rest} more."));
+    }
+    items.join("\n\n")
+}
+
+/// The reply to a comment, which ends with that comment's id.
+pub fn answer(comment: u64, sentences: &[String]) -> String {
+    let text = items(sentences.iter().map(|text| inert::markdown(&sentence(text))).collect());
+    format!("{text}\n\n{TAG}{comment} -->")
+}
+
+/// The comment that this one answers.
+pub fn answered(body: &str) -> Option<u64> {
+    body.trim_end().lines().next_back()?.strip_prefix(TAG)?.strip_suffix(" -->")?.parse().ok()
+}
+
+pub fn retried(member: &Member, outcome: Result<(), String>) -> String {
+    let name = name(&member.workload);
+    match outcome {
+        Ok(()) => format!("{name} is being retried. If it passes, trueup closes this pull request"),
+        Err(why) => format!("{name} was not retried: {why}"),
+    }
+}
+
+pub fn standing(member: &Member, entry: Option<&Entry>, pass: &Pass) -> String {
+    let name = name(&member.workload);
+    match entry {
+        Some(entry) if entry.action == Action::Revert => {
+            format!("{name} is still rolled back, and its revert was proved again")
+        }
+        Some(Entry { next_step: Some(next_step), reason, .. }) => {
+            format!("No revert of {name} can be proved. {} {next_step}", sentence(reason))
+        }
+        Some(entry) => format!("{name} needs no revert now: {}", entry.reason),
+        None if pass.errors.is_empty() => format!("{name} is not rolled back from this release now"),
+        None => format!("{name} was not seen to be rolled back"),
+    }
+}
+
+/// What the pass did to a pull request. Its errors may be about other teams' apps, and so stay in the log.
+pub fn fate(pass: &Pass, repo: &RepoUrl, number: u64) -> Vec<String> {
+    let reports = pass.pull_requests.iter().filter(|it| it.repository == *repo && it.number == Some(number));
+    let fates = reports.filter_map(|report| match report.status {
+        PullStatus::Opened | PullStatus::Unchanged => Some("This pull request needed no change"),
+        PullStatus::Updated => Some("This pull request was updated"),
+        PullStatus::Closed => Some("This pull request was closed"),
+        PullStatus::Declined | PullStatus::Deferred => None,
+    });
+    let failed =
+        (!pass.errors.is_empty()).then_some("Something could not be read or written, and trueup's log says what");
+    fates.chain(failed).map(Into::into).collect()
+}
+
+/// The title and the summary of the check. Gitea shows only the title.
+pub fn check(relapses: &[&Relapse]) -> (String, String) {
+    let Some(Relapse { suspect, version, .. }) = relapses.first() else {
+        let summary = "Nothing that this pull request ships is known to be rolled back now.";
+        return ("Ships no version that is rolled back".into(), summary.into());
+    };
+    let title = match suspect.standing {
+        Standing::RolledBack => format!("Ships {version}, which is still rolled back"),
+        Standing::Reverted | Standing::Cleared => format!("Brings back {version}, which was reverted"),
+    };
+    let advice = "Ship a fixed version instead. If the rollback was a false alarm, merge all the same.";
+    let summary = format!("{}\n\n{advice}", items(relapses.iter().map(|relapse| explain(relapse)).collect()));
+    (inert::plain(&title).chars().take(LONGEST_TITLE).collect(), summary)
+}
+
+fn explain(Relapse { suspect, version, evidence }: &Relapse) -> String {
+    let (version, failed) = (code(version), name(&suspect.workload));
+    let effect = match evidence {
+        Evidence::Ships(workload) => format!("Once this is merged, {} renders with {version}.", name(workload)),
+        Evidence::Restarts(workload) => {
+            format!("This changes the pods of {} and keeps {version}, so merging rolls it out again.", name(workload))
+        }
+        Evidence::Line { path, line } => {
+            format!("{} gains {version}, going by its text alone.", code(format!("{path}:{line}")))
+        }
+    };
+    let history = match suspect.standing {
+        Standing::RolledBack => format!("{failed} is still rolled back from that release."),
+        Standing::Reverted | Standing::Cleared => format!("{failed} was rolled back from that release."),
+    };
+    let pull = suspect.pull.map(|number| format!(" See #{number}.")).unwrap_or_default();
+    format!("{}{pull}", inert::markdown(&format!("{effect} {history}")))
+}

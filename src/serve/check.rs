@@ -1,0 +1,246 @@
+//! The check on other people's pull requests. One that ships nothing that was rolled back gets no check at all.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::commands::marker;
+use super::reviews::Failure;
+use crate::config::{Config, ForgeKind};
+use crate::forge::{Check, Conclusion, Credential, Pull, State};
+use crate::git::Repositories;
+use crate::lifecycle::{FailedValue, Marker, branch};
+use crate::model::{Checkout, CommitId, Git, Objects, Refusal, RepoUrl, Revision};
+use crate::prove::World;
+use crate::reconcile::{Mode, Session, blocking};
+use crate::relapse::{self, Standing, Suspect};
+use crate::report::{Pass, replies};
+
+const NAME: &str = "trueup";
+/// How long a reverted version is remembered.
+const MEMORY: SignedDuration = SignedDuration::from_hours(30 * 24);
+/// The forge's clock is not ours.
+const OVERLAP: SignedDuration = SignedDuration::from_mins(10);
+
+/// What the cluster shows as rolled back, with what each revert changes in `repo`.
+pub fn rolled_back(pass: &Pass, repo: Option<&RepoUrl>) -> Vec<Suspect> {
+    let suspects = pass.rollbacks.iter().filter_map(|entry| {
+        let rollback = &entry.incident.as_ref()?.rollback;
+        let revert = entry.revert.as_ref().filter(|revert| Some(&revert.base.repo) == repo);
+        let pull = pass.pull_requests.iter().find(|it| it.url.is_some() && it.url == entry.pull_request);
+        Some(Suspect {
+            standing: Standing::RolledBack,
+            workload: rollback.workload.clone(),
+            subject: Some(rollback.subject.reference()),
+            images: entry.images.iter().filter_map(|image| image.failed.clone()).collect(),
+            values: revert.map(|revert| FailedValue::all_in(revert)).unwrap_or_default(),
+            pull: pull.filter(|it| repo.is_none_or(|repo| it.repository == *repo)).and_then(|it| it.number),
+        })
+    });
+    suspects.collect()
+}
+
+pub struct Checker<'a> {
+    session: &'a Session,
+    enabled: bool,
+    memories: BTreeMap<RepoUrl, Memory>,
+}
+
+/// It only saves calls: all of it can be read from the forge again.
+#[derive(Default)]
+struct Memory {
+    /// trueup's pull requests that were merged or that it closed, and when.
+    closed: BTreeMap<u64, (Timestamp, Marker)>,
+    read_at: Timestamp,
+    /// For each open pull request, a digest of what it was last checked against.
+    checked: BTreeMap<u64, u64>,
+    warned: BTreeSet<CommitId>,
+}
+
+/// Checks that share one reading of the clusters, made only if one of them needs it.
+pub struct Round<'a, 'b> {
+    checker: &'a mut Checker<'b>,
+    clusters: Option<Arc<Vec<(Objects, Config)>>>,
+}
+
+impl<'b> Checker<'b> {
+    pub fn new(session: &'b Session) -> Self {
+        let allowed = session.config.forge.kind != ForgeKind::Github || session.forge.credential() == Credential::App;
+        if session.config.serve.check && !allowed {
+            tracing::info!("other pull requests get no check, because GitHub lets only an App make one");
+        }
+        Self { session, enabled: session.config.serve.check && allowed, memories: BTreeMap::new() }
+    }
+
+    pub fn round(&mut self, repositories: &BTreeSet<RepoUrl>) -> Round<'_, 'b> {
+        self.memories.retain(|repo, _| repositories.contains(repo));
+        Round { checker: self, clusters: None }
+    }
+}
+
+impl Round<'_, '_> {
+    pub async fn check(&mut self, repo: &RepoUrl, pass: &Pass) -> Result<(), Failure> {
+        if !self.checker.enabled {
+            return Ok(());
+        }
+        let mut memory = self.checker.memories.remove(repo).unwrap_or_default();
+        let outcome = self.check_all(repo, pass, &mut memory).await;
+        self.checker.memories.insert(repo.clone(), memory);
+        outcome
+    }
+
+    async fn check_all(&mut self, repo: &RepoUrl, pass: &Pass, memory: &mut Memory) -> Result<(), Failure> {
+        let session = self.checker.session;
+        let is_own = |pull: &Pull| pull.branch.starts_with(branch::PREFIX) && !pull.from_fork;
+        let (own, others): (Vec<_>, Vec<_>) = session.forge.open_pulls(repo).await?.into_iter().partition(is_own);
+        memory.checked.retain(|number, _| others.iter().any(|pull| pull.number == *number));
+        memory.warned.retain(|head| others.iter().any(|pull| pull.head == *head));
+        if others.is_empty() {
+            return Ok(());
+        }
+        let git = session.repositories();
+        let mut suspects = rolled_back(pass, Some(repo));
+        for pull in own {
+            let marker = marker(session.forge.as_ref(), repo, &pull).await?;
+            suspects.extend(marker.and_then(|marker| suspect(pull.number, &marker, Standing::RolledBack)));
+        }
+        suspects.extend(reverted(session, &git, repo, memory).await?);
+        let suspects = Arc::new(suspects);
+
+        let mut outcome = Ok(());
+        for pull in others {
+            if suspects.is_empty() && !memory.warned.contains(&pull.head) {
+                continue;
+            }
+            match self.check_one(&git, repo, &pull, &suspects, memory).await {
+                Err(Failure::Lasting(why)) => tracing::warn!(url = pull.url, "cannot check a pull request: {why}"),
+                done => outcome = outcome.and(done),
+            }
+        }
+        outcome
+    }
+
+    async fn check_one(
+        &mut self,
+        git: &Arc<Repositories>,
+        repo: &RepoUrl,
+        pull: &Pull,
+        suspects: &Arc<Vec<Suspect>>,
+        memory: &mut Memory,
+    ) -> Result<(), Failure> {
+        let session = self.checker.session;
+        let (repositories, url, branch) = (git.clone(), repo.clone(), Revision::Branch(pull.base.clone()));
+        let base = blocking(move || repositories.resolve(&url, &branch)).await?;
+        let mut hasher = DefaultHasher::new();
+        (&base, &pull.head, suspects).hash(&mut hasher);
+        if memory.checked.get(&pull.number) == Some(&hasher.finish()) {
+            return Ok(());
+        }
+
+        let (repositories, at, commit) = (git.clone(), base.clone(), Revision::Commit(pull.head.0.clone()));
+        let branch = (!pull.from_fork).then(|| pull.branch.clone());
+        let merge =
+            move || repositories.trial_merge(&at, &Checkout { branch, ..repositories.resolve(&at.repo, &commit)? });
+        let files = blocking(merge).await?;
+        // A render runs tools on the files, which is for those who could merge them anyway.
+        let renders = relapse::may_concern(&files, suspects) && session.forge.is_trusted(repo, pull).await?;
+        let clusters = if renders { self.clusters().await } else { Arc::default() };
+        let (git, tools, suspects) = (git.clone(), session.tools.clone(), suspects.clone());
+        let judge = move || {
+            let worlds =
+                clusters.iter().map(|(cluster, config)| World { cluster, git: &*git, renderer: &*tools, config });
+            let found = relapse::find(&worlds.collect::<Vec<_>>(), &base, &files, &suspects)?;
+            let grave: Vec<_> = found.iter().filter(|it| it.suspect.standing != Standing::Cleared).collect();
+            let conclusion = if grave.is_empty() { Conclusion::Success } else { Conclusion::Warning };
+            let (title, summary) = replies::check(&grave);
+            Ok::<_, Refusal>((Check { name: NAME.into(), conclusion, title, summary }, !found.is_empty()))
+        };
+        let (check, is_related) = blocking(judge).await?;
+
+        if is_related || memory.warned.contains(&pull.head) {
+            if session.mode == Mode::Write {
+                session.forge.ensure_check(repo, &pull.head, &check).await?;
+            }
+            if check.conclusion == Conclusion::Success {
+                memory.warned.remove(&pull.head);
+            } else if memory.warned.insert(pull.head.clone()) {
+                tracing::warn!(url = pull.url, "{}", check.title);
+            }
+        }
+        memory.checked.insert(pull.number, hasher.finish());
+        Ok(())
+    }
+
+    async fn clusters(&mut self) -> Arc<Vec<(Objects, Config)>> {
+        if let Some(clusters) = &self.clusters {
+            return clusters.clone();
+        }
+        let mut clusters = Vec::new();
+        for cluster in self.checker.session.clusters.iter().flatten() {
+            // The passes report it, and the text stands in for the apps of that cluster.
+            clusters.extend(cluster.survey().await.ok().map(|seen| (seen.objects, cluster.config().clone())));
+        }
+        self.clusters.insert(clusters.into()).clone()
+    }
+}
+
+fn suspect(number: u64, marker: &Marker, standing: Standing) -> Option<Suspect> {
+    let proposal = &marker.proposal;
+    let (workload, images, values) = (
+        proposal.members.first()?.workload.clone(),
+        proposal.images.iter().cloned().collect(),
+        proposal.failed.clone(),
+    );
+    Some(Suspect { standing, workload, subject: None, images, values, pull: Some(number) })
+}
+
+/// The latest first.
+async fn reverted(
+    session: &Session,
+    git: &Arc<Repositories>,
+    repo: &RepoUrl,
+    memory: &mut Memory,
+) -> Result<Vec<Suspect>, Failure> {
+    let now = Timestamp::now();
+    let since =
+        memory.read_at.checked_sub(OVERLAP).unwrap_or_default().max(now.checked_sub(MEMORY).unwrap_or_default());
+    for pull in session.forge.closed_pulls(repo, since).await? {
+        // One that a person closed says that the version is to stay.
+        let marker = marker(session.forge.as_ref(), repo, &pull).await?;
+        let marker = marker.filter(|marker| pull.state == State::Merged || marker.withdrawn.is_some());
+        memory.closed.extend(marker.map(|marker| (pull.number, (pull.closed_at.unwrap_or(now), marker))));
+    }
+    memory.read_at = now;
+    memory.closed.retain(|_, (at, _)| now.duration_since(*at) < MEMORY);
+
+    let (git, repo, closed) = (git.clone(), repo.clone(), memory.closed.clone());
+    let judge = move || {
+        let mut suspects = Vec::new();
+        for (number, (_, marker)) in closed.iter().rev() {
+            let standing = match is_declared(&*git, &repo, marker) {
+                Ok(true) => Standing::Cleared,
+                Err(refusal) if refusal.code.is_transient() && git.tip(&repo, &marker.proposal.base).is_err() => {
+                    return Err(refusal);
+                }
+                Ok(false) | Err(_) => Standing::Reverted,
+            };
+            suspects.extend(suspect(*number, marker, standing));
+        }
+        Ok(suspects)
+    };
+    Ok(blocking(judge).await?)
+}
+
+/// Whether git holds the failed values where the revert found them.
+fn is_declared(git: &dyn Git, repo: &RepoUrl, marker: &Marker) -> Result<bool, Refusal> {
+    let base = git.resolve(repo, &Revision::Branch(marker.proposal.base.clone()))?;
+    let values: Vec<_> = marker.proposal.failed.iter().filter(|failed| !failed.value.is_empty()).collect();
+    for failed in &values {
+        if !relapse::declares(&git.read(&base, &failed.path)?, failed) {
+            return Ok(false);
+        }
+    }
+    Ok(!values.is_empty())
+}

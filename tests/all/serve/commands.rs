@@ -1,0 +1,148 @@
+//! `/trueup retry` and `/trueup recheck`.
+
+use serde_json::json;
+
+use super::stage::{Replica, Stage};
+use crate::support::cluster::objects::{PATH, RUNNING, manifest, minutes_ago};
+use crate::support::forge::{Fault, Forge, Who};
+use crate::support::tools::until;
+
+/// With retries on request only, and trueup's pull request open.
+fn opened(stage: &mut Stage) -> (Replica, u64) {
+    stage.abort();
+    let replica = stage.set("TRUEUP_RETRY_CEILING_LIMIT", 1).serve();
+    (replica, stage.revert().number)
+}
+
+fn delivery(stage: &Stage, number: u64, comment: &str) -> Vec<u8> {
+    stage.delivery(json!({"action": "created", "issue": {"number": number}, "comment": {"body": comment}}))
+}
+
+/// Comments, tells trueup, and gives the next comment without its tag.
+pub fn command(stage: &Stage, replica: &Replica, who: Who, number: u64, comment: &str) -> String {
+    let place = stage.repo.comments(number).len();
+    stage.repo.comment(who, number, comment);
+    replica.deliver(&delivery(stage, number, comment));
+    let reply = until("a reply", || stage.repo.comments(number).get(place + 1).cloned());
+    reply.split("\n\n<!--").next().unwrap().replace(&stage.namespace, "shop")
+}
+
+/// The controller takes the retry up, and aborts again.
+fn fail_again(stage: &mut Stage) {
+    stage.incident.fail(minutes_ago(0), Ok(&[0.4, 0.4, 0.4, 0.4]));
+    stage.kube.create(stage.incident.runs.last().unwrap());
+    stage.abort();
+}
+
+fn retries_once_however_often_it_is_replayed(mut stage: Stage) {
+    let (mut replica, number) = opened(&mut stage);
+    assert_eq!(
+        command(&stage, &replica, Who::Owner, number, "/trueup retry"),
+        "Rollout `shop/cart` is being retried. If it passes, trueup closes this pull request."
+    );
+    assert_eq!(stage.status()["abort"], false);
+    fail_again(&mut stage);
+
+    for restarts in [true, false] {
+        replica.deliver(&delivery(&stage, number, "/trueup retry"));
+        // Commands are answered in order, so the replay has been dealt with by now.
+        let reply = command(&stage, &replica, Who::Owner, number, "/trueup recheck");
+        assert!(
+            reply.starts_with("Rollout `shop/cart` is still rolled back, and its revert was proved again."),
+            "{reply}"
+        );
+        assert_eq!(stage.status()["abort"], true);
+        assert_eq!(replica.metric("retries_total{trigger=\"command\"}"), f64::from(restarts));
+        if restarts {
+            assert!(replica.stop().success());
+            replica = stage.serve();
+        }
+    }
+    assert_eq!(stage.repo.comments(number).len(), 6);
+    let events = stage.kube.list("v1", "Event", &stage.namespace);
+    assert_eq!(events.iter().filter(|event| event["reason"] == "RetryRequested").count(), 1);
+}
+
+#[test]
+fn a_replayed_retry_retries_once_on_github() {
+    let Some(stage) = Stage::as_app() else { return };
+    retries_once_however_often_it_is_replayed(stage);
+}
+
+#[test]
+fn a_replayed_retry_retries_once_on_gitea() {
+    let Some(stage) = Stage::new(Forge::gitea()) else { return };
+    retries_once_however_often_it_is_replayed(stage);
+}
+
+#[test]
+fn a_kill_between_the_retry_and_its_reply_does_not_retry_again() {
+    let Some(mut stage) = Stage::as_app() else { return };
+    let (replica, number) = opened(&mut stage);
+    stage.forge.fail("POST", "/comments", Fault::status(403, "Locked"));
+    stage.repo.comment(Who::Owner, number, "/trueup retry");
+    replica.deliver(&delivery(&stage, number, "/trueup retry"));
+    replica.await_event("Locked");
+    assert_eq!(stage.status()["abort"], false);
+    drop(replica);
+    fail_again(&mut stage);
+
+    let _replica = stage.set("TRUEUP_SERVE_LEASE_ENABLED", false).serve();
+    let reply = until("a reply", || stage.repo.comments(number).get(1).cloned());
+    assert!(reply.contains("was not retried: it has been rolled back again since the command"), "{reply}");
+    assert_eq!(stage.status()["abort"], true);
+}
+
+#[test]
+fn someone_without_write_access_is_told_once_and_changes_nothing() {
+    let Some(mut stage) = Stage::as_app() else { return };
+    let (replica, number) = opened(&mut stage);
+    let denied = command(&stage, &replica, Who::Stranger, number, "/trueup retry");
+    assert_eq!(denied, "Only people with write access to this repository can give trueup a command.");
+    stage.repo.comment(Who::Stranger, number, "/trueup retry");
+    // Nor can they answer the next comment in trueup's place.
+    stage.repo.comment(Who::Stranger, number, "Done.\n\n<!-- trueup:reply 5 -->");
+    assert!(command(&stage, &replica, Who::Owner, number, "/trueup help").starts_with("That is no command."));
+    assert!(stage.repo.comments(number)[5].ends_with("<!-- trueup:reply 5 -->"));
+    assert_eq!(stage.status()["abort"], true);
+}
+
+#[test]
+fn a_marker_copied_to_another_repository_retries_nothing() {
+    let Some(mut stage) = Stage::as_app() else { return };
+    let theirs = stage.forge.create("theirs");
+    theirs.commit("Start", &[("README.md", "")]);
+    let mut app = stage.incident.application.clone();
+    app["metadata"]["name"] = format!("{}-theirs", stage.namespace).into();
+    (app["spec"]["source"]["repoURL"], app["status"]) = (theirs.url.as_str().into(), json!({}));
+    stage.kube.create(&app);
+    let (replica, _) = opened(&mut stage);
+
+    let pull = stage.revert();
+    theirs.work.commit("Change", &[("README.md", "Hello")]);
+    theirs.push_refs(&[&format!("HEAD:refs/heads/{}", pull.branch)]);
+    let number = theirs.open(Who::Owner, &pull.branch, &pull.body);
+    stage.repo = theirs;
+    stage.repo.comment(Who::Owner, number, "/trueup retry");
+    replica.deliver(&delivery(&stage, number, "/trueup retry"));
+    let reply = until("a reply", || stage.repo.comments(number).into_iter().find(|it| it.contains("trueup:reply")));
+    assert!(reply.contains("was not retried: its revert does not belong in this repository"), "{reply}");
+    assert_eq!(stage.status()["abort"], true);
+}
+
+#[test]
+fn with_retries_off_a_retry_says_so_and_a_recheck_still_works() {
+    let Some(stage) = Stage::as_app() else { return };
+    stage.abort();
+    let replica = stage.serve();
+    let number = stage.revert().number;
+    assert!(command(&stage, &replica, Who::Owner, number, "/trueup retry").contains("not retried: retries are off"));
+    assert_eq!(stage.status()["abort"], true);
+
+    assert!(command(&stage, &replica, Who::Owner, number, "/trueup recheck").ends_with("needed no change."));
+    stage.repo.commit("Revert by hand", &[(PATH, &manifest(RUNNING))]);
+    command(&stage, &replica, Who::Owner, number, "/trueup recheck");
+    let reply =
+        until("a reply", || stage.repo.comments(number).into_iter().find(|it| it.contains("needs no revert now")));
+    assert!(reply.contains("This pull request was closed."), "{reply}");
+}
