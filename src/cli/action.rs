@@ -42,7 +42,7 @@ async fn pass(args: &PassArgs, dry_run: bool, annotations: &mut Vec<Annotation>)
 }
 
 async fn examine(args: &PassArgs, annotations: &mut Vec<Annotation>) -> Result<ExitCode, Error> {
-    let diagnosis = doctor::diagnose(args).await?;
+    let diagnosis = doctor::diagnose(args, false).await?;
     for check in &diagnosis.checks {
         let Some(fix) = &check.fix else { continue };
         let annotate = if check.status == Status::Failure { Annotation::error } else { Annotation::warning };

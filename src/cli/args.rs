@@ -55,6 +55,9 @@ pub enum Command {
     Doctor {
         #[command(flatten)]
         pass: PassArgs,
+        /// Also check the permissions that `trueup serve` needs
+        #[arg(long)]
+        serve: bool,
     },
     /// What action.yml runs. It changes together with that file
     #[command(hide = true)]

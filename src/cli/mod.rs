@@ -78,7 +78,7 @@ async fn execute(command: Command) -> Result<ExitCode, Error> {
         Command::Audit(args) => audit::run(args).await,
         Command::Serve(args) => serve::run(args).await,
         Command::Snapshot { scope } => snapshot(&scope).await,
-        Command::Doctor { pass } => doctor::run(&pass).await,
+        Command::Doctor { pass, serve } => doctor::run(&pass, serve).await,
         Command::Action { pass, dry_run, doctor } => action::run(&pass, dry_run, doctor).await,
         Command::App(command) => app::run(command).await,
         Command::Completions { shell } => {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::live::{ARGO_CD, FLUX};
 use crate::config::Config;
+use crate::detect;
 use crate::model::Kind;
 
 #[cfg(test)]
@@ -103,6 +104,22 @@ pub fn for_ledger(config: &Config, namespace: &str) -> Vec<Permission> {
     } else {
         Vec::new()
     }
+}
+
+/// What `serve` adds in the watched cluster.
+pub fn to_watch(config: &Config, has: &dyn Fn(Kind) -> bool) -> Vec<Permission> {
+    let scope = config.cluster.namespaces.iter().cloned().collect();
+    let present = detect::WORKLOADS.into_iter().filter(|kind| has(*kind));
+    present.map(|kind| Permission::new(kind, "watch", &scope, "see a rollback at once")).collect()
+}
+
+/// What `serve` adds in the cluster that keeps the ledger, whose namespace is `home`.
+pub fn for_lease(config: &Config, home: &str) -> Vec<Permission> {
+    let lease = &config.serve.lease;
+    let scope = [lease.namespace.as_deref().unwrap_or(home).into()].into();
+    let may = |verb| Permission::new(Kind::LEASE, verb, &scope, "choose a leader");
+    let needed = [may("create"), may("get").named(&lease.name), may("update").named(&lease.name)];
+    if lease.enabled { needed.into() } else { Vec::new() }
 }
 
 fn listing(kinds: &[Kind], config: &Config, has: &dyn Fn(Kind) -> bool) -> Vec<Permission> {

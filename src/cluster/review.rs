@@ -22,12 +22,19 @@ pub struct Review {
 
 impl Live {
     /// The watched cluster comes first, then those of the hub and the ledger if they have contexts of their own.
-    pub async fn review(&self) -> Result<Vec<Review>, Error> {
+    pub async fn review(&self, to_serve: bool) -> Result<Vec<Review>, Error> {
         self.api.discover().await?;
-        let mut asked = vec![(&self.api, permissions::in_watched(&self.config, &|kind| self.api.serves(kind)))];
-        if self.config.retry.enabled() {
+        let (config, has) = (&self.config, &|kind| self.api.serves(kind));
+        let mut asked = vec![(&self.api, permissions::in_watched(config, has))];
+        if to_serve {
+            asked[0].1.extend(permissions::to_watch(config, has));
+        }
+        if config.retry.enabled() || (to_serve && config.serve.lease.enabled) {
             let (api, namespace) = self.ledger_home()?;
-            let needed = permissions::for_ledger(&self.config, namespace);
+            let mut needed = permissions::for_ledger(config, namespace);
+            if to_serve {
+                needed.extend(permissions::for_lease(config, namespace));
+            }
             if std::ptr::eq(api, &self.api) { asked[0].1.extend(needed) } else { asked.push((api, needed)) }
         }
         if let Some(hub) = &self.hub {

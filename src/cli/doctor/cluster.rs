@@ -19,12 +19,12 @@ pub struct Apps {
     pub use_kustomize: bool,
 }
 
-pub async fn check(opened: Result<Cluster, cluster::Error>, apps: &mut Apps, checks: &mut Vec<Check>) {
+pub async fn check(opened: Result<Cluster, cluster::Error>, to_serve: bool, apps: &mut Apps, checks: &mut Vec<Check>) {
     let read = async {
         let cluster = opened?;
         let start = checks.len();
         if let Some(live) = cluster.live() {
-            let reviews = live.review().await?;
+            let reviews = live.review(to_serve).await?;
             checks.extend(reviews.iter().map(answers));
             checks.extend(definitions(live));
             checks.extend(reviews.iter().flat_map(|review| permissions(review, reviews.len() > 1)));

@@ -60,17 +60,17 @@ impl Area {
     }
 }
 
-pub async fn run(args: &PassArgs) -> Result<ExitCode, Error> {
-    diagnose(args).await?.finish(args.output.format)
+pub async fn run(args: &PassArgs, to_serve: bool) -> Result<ExitCode, Error> {
+    diagnose(args, to_serve).await?.finish(args.output.format)
 }
 
-pub async fn diagnose(args: &PassArgs) -> Result<Diagnosis, Error> {
+pub async fn diagnose(args: &PassArgs, to_serve: bool) -> Result<Diagnosis, Error> {
     let config = settings(&args.scope, args.forge.overrides().chain(args.retry.overrides()))?;
     let mut checks = Vec::new();
     console::progress("checking the cluster");
     let mut apps = cluster::Apps::default();
     for opened in crate::cluster::open(&config, args.scope.snapshot.as_deref()).await {
-        cluster::check(opened, &mut apps, &mut checks).await;
+        cluster::check(opened, to_serve, &mut apps, &mut checks).await;
     }
     console::progress("checking the render tools");
     checks.extend(tools::check(&config.render, &apps));

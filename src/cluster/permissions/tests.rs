@@ -46,9 +46,13 @@ fn granted(objects: &[Value]) -> BTreeSet<Grant> {
 fn needed(values: &Value) -> BTreeSet<Grant> {
     let config: Config = serde_json::from_value(values.get("config").cloned().unwrap_or(json!({}))).unwrap();
     let has = |kind: Kind| !config.cluster.skip_kinds.iter().any(|name| name.eq_ignore_ascii_case(kind.name));
-    let ledger = for_ledger(&config, config.retry.ledger.namespace.as_deref().unwrap_or(HOME));
+    let home = config.retry.ledger.namespace.as_deref().unwrap_or(HOME);
+    let mut all = [in_watched(&config, &has), for_ledger(&config, home)].concat();
+    if values["mode"] == "controller" {
+        all.extend([to_watch(&config, &has), for_lease(&config, home)].concat());
+    }
     let mut grants = BTreeSet::new();
-    for Permission { kind, subresource, name, verb, namespaces, .. } in [in_watched(&config, &has), ledger].concat() {
+    for Permission { kind, subresource, name, verb, namespaces, .. } in all {
         let resource = format!("{}/{subresource}", kind.plural);
         for namespace in namespaces.iter().map(String::as_str).chain(namespaces.is_empty().then_some("")) {
             grants.insert([namespace, kind.group, resource.trim_end_matches('/'), &name, verb].map(String::from));
@@ -68,6 +72,8 @@ fn the_chart_grants_exactly_what_is_needed() {
         json!({}),
         json!({"retry": {"limit": 2}}),
         json!({"retry": {"limit": 0, "ceiling": {"limit": 1}, "ledger": {"name": "count", "namespace": "books"}}}),
+        json!({"serve": {"lease": {"name": "lead", "namespace": "locks"}}}),
+        json!({"serve": {"lease": {"enabled": false}}}),
         json!({"cluster": scoped}),
         json!({"cluster": scoped, "retry": {"limit": 1}}),
         skipping(&["canary", "HelmRelease", "Kustomization"]),
@@ -76,7 +82,7 @@ fn the_chart_grants_exactly_what_is_needed() {
         skipping(&["AnalysisRun", "Experiment", "GitRepository", "HelmRepository", "OCIRepository"]),
     ];
     for config in configs {
-        for mode in ["cronjob"] {
+        for mode in ["cronjob", "controller"] {
             let values = json!({"mode": mode, "config": config});
             let (granted, needed) = (granted(&render(&values)), needed(&values));
             let (extra, lacking): (Vec<_>, Vec<_>) =

@@ -11,7 +11,7 @@ use super::{ROOT, TRUEUP, assert_one_revert, bare, json_of, shipped, text};
 use crate::support::cluster::objects::{self, Incident, OUTAGE, minutes_ago};
 use crate::support::cluster::{self, Kube, PROGRAMS};
 use crate::support::forge::Forge;
-use crate::support::tools::{self, until};
+use crate::support::tools::{self, Server, until};
 
 struct Release<'a> {
     kube: &'a Kube,
@@ -20,7 +20,7 @@ struct Release<'a> {
 }
 
 fn github() -> Option<Forge> {
-    Forge::github().filter(|_| tools::available(&[PROGRAMS, &["helm", "kustomize"]].concat()))
+    Forge::github().filter(|_| tools::available(&[PROGRAMS, &["helm", "kustomize", "curl"]].concat()))
 }
 
 impl<'a> Release<'a> {
@@ -218,6 +218,46 @@ fn with_namespaces_the_account_has_roles_in_those_alone() {
     for place in ["", "/namespaces/default", "/namespaces/argocd"] {
         assert_eq!(release.status_of("GET", &format!("/apis/argoproj.io/v1alpha1{place}/rollouts")), 403);
     }
+}
+
+#[test]
+fn the_controller_leads_watches_and_reverts_as_the_account() {
+    let Some(forge) = github() else { return };
+    let (kube, namespace) = (Kube::shared(), "chart-serve");
+    let (release, repo) = (Release::new(kube, namespace, &forge), shipped(&forge, namespace));
+    let mut incident = Incident::new(namespace, &repo.url);
+    let aborted = incident.rollout["status"].clone();
+    incident.status(json!({"abort": false, "abortedAt": null, "phase": "Paused", "message": null, "conditions": []}));
+    kube.create_all(&incident.objects());
+    let cluster = json!({"name": "prod", "namespaces": [namespace], "app_namespaces": ["argocd"]});
+    // With no resync in the test's time, only a watch can show it the abort.
+    let config = json!({"forge": {"url": forge.url}, "cluster": cluster, "serve": {"resync": "1h"}});
+    release.install(json!({"config": config}));
+    json_of(&release.doctor(&["--serve"]), 1);
+
+    release.install(json!({"mode": "controller", "config": config}));
+    let pod = release.get("apps/v1", "Deployment", "trueup")["spec"]["template"]["spec"].take();
+    until("doctor", || {
+        release.start(&pod).args(["doctor", "--serve"]).output().unwrap().status.success().then_some(())
+    });
+    let address = format!("127.0.0.1:{}", tools::free_port());
+    let arguments = arguments(&pod).into_iter().map(|word| word.replace("0.0.0.0:8080", &address));
+    let _serving = Server::start(release.start(&pod).args(arguments), &release.home.path().join("log"));
+    let get = |path: &str| {
+        let output = bare("curl", release.home.path()).args(["--fail", &format!("http://{address}{path}")]).output();
+        output.ok().filter(|output| output.status.success()).map(|output| text(&output.stdout))
+    };
+    for probe in ["livenessProbe", "readinessProbe"] {
+        until(probe, || get(pod["containers"][0][probe]["httpGet"]["path"].as_str().unwrap()));
+    }
+    let passed = regex::Regex::new(r#"passes_total\{result="complete"\} [1-9]"#).unwrap();
+    until("a pass", || get("/metrics").filter(|metrics| passed.is_match(metrics)));
+    assert!(release.get("coordination.k8s.io/v1", "Lease", "trueup")["spec"]["holderIdentity"].is_string());
+
+    kube.set_status(&incident.rollout, aborted);
+    until("the pull request", || repo.pulls().pop());
+    assert_one_revert(&repo);
+    release.assert_no_secrets();
 }
 
 #[test]
