@@ -8,10 +8,9 @@ use super::scratch::Scratch;
 use super::{Error, Repositories};
 use crate::model::{Checkout, Commit, CommitId, FileChange, RepoUrl};
 
-/// A branch as the server holds it now. `Git` can read `at`, and its parent through `Checkout::at`.
+/// A branch as the server holds it now.
 #[derive(Debug, Clone)]
 pub struct Branch {
-    pub at: Checkout,
     pub head: Commit,
     /// The head is a commit of trueup's, and nobody has amended, rebased or built on it.
     pub untouched: bool,
@@ -40,8 +39,7 @@ impl Repositories {
             mirror.require(store, &format!("{HEADS}{branch}"), id)?;
             store.objects.commit(id)
         })?;
-        let at = Checkout { repo: repo.clone(), branch: Some(branch.into()), commit: commit_id(id) };
-        Ok(Some(Branch { at, untouched: change::is_sealed(&header), head: header.commit }))
+        Ok(Some(Branch { untouched: change::is_sealed(&header), head: header.commit }))
     }
 
     pub fn commit(&self, base: &Checkout, files: &[FileChange], message: &str) -> Result<Change, Error> {

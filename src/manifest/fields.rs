@@ -84,10 +84,6 @@ impl Fields {
         self.0.iter()
     }
 
-    pub fn retain(&mut self, keep: impl Fn(&Path) -> bool) {
-        self.0.retain(|path, _| keep(path));
-    }
-
     /// A field as people write it. An image is put together again.
     pub fn text(&self, path: &Path) -> Option<String> {
         let part = |part| self.get(&path.then(Segment::Part(part))).and_then(Value::as_str);

@@ -1,6 +1,7 @@
 //! Why no edit could be proved, and what a person can do about it.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::Serialize;
 
@@ -18,6 +19,14 @@ impl Refusal {
     pub fn new(code: Code, reason: impl Into<String>, next_step: impl Into<String>) -> Self {
         Self { code, reason: reason.into(), next_step: next_step.into() }
     }
+}
+
+/// Turns a panic into a refusal, so that a bug which one workload meets does not stop the others.
+pub fn contained<T>(work: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+        let next_step = "Revert it by hand, and report the bug with the panic message in trueup's log.";
+        Err(Refusal::new(Code::InternalError, "trueup met a bug of its own", next_step))
+    })
 }
 
 macro_rules! codes {
@@ -69,12 +78,13 @@ codes! {
     /// The only edit would change something that did not fail.
     SharedEdit = "shared-edit",
     NoEditFound = "no-edit-found",
+    InternalError = "internal-error",
 }
 
 impl Code {
     /// The refusal is about trueup's surroundings, so it says nothing against an earlier proof.
     pub fn is_transient(self) -> bool {
-        matches!(self, Code::RepositoryUnavailable | Code::ChartUnavailable | Code::ToolMissing)
+        matches!(self, Code::RepositoryUnavailable | Code::ChartUnavailable | Code::ToolMissing | Code::InternalError)
     }
 }
 
@@ -87,6 +97,13 @@ impl fmt::Display for Code {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_panic_becomes_a_refusal_that_closes_no_pull_request() {
+        let refusal = contained::<()>(|| panic!("a bug")).unwrap_err();
+        assert!(refusal.code == Code::InternalError && refusal.code.is_transient());
+        assert_eq!(contained(|| Ok(1)), Ok(1));
+    }
 
     #[test]
     fn the_manual_lists_every_code_and_no_other() {

@@ -205,7 +205,7 @@ impl Remote for Hosted<'_> {
     async fn tip(&self, branch: &str) -> Result<Option<Tip>> {
         let branch = branch.to_owned();
         let found = self.in_git(move |git, repo| git.inspect(repo, &branch)).await?;
-        Ok(found.map(|git::Branch { head: commit, untouched, .. }| {
+        Ok(found.map(|git::Branch { head: commit, untouched }| {
             let trailers = Trailers::read(&commit.message);
             let head = if untouched {
                 Head::Own { commit: commit.id, content: trailers.content.clone() }

@@ -39,8 +39,7 @@ impl<'a> Rendering<'a> {
         let paths: BTreeSet<_> = files.iter().map(|file| file.path.clone()).collect();
         let reach = Reach::of(world.git, base, &*self.surveys.of(world.git, base)?, &paths)?;
         let apps = world.cluster.iter().filter(|object| trace::is_app(object));
-        let mut apps: Vec<_> =
-            apps.filter_map(|app| Some((reach.pointing(app, base, world.cluster)?, app))).collect();
+        let mut apps: Vec<_> = apps.filter_map(|app| Some((reach.pointing(app, base, world.cluster)?, app))).collect();
         apps.sort_by_key(|(pointing, _)| std::cmp::Reverse(*pointing));
 
         let before = Scene::head(world);

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::model::{ImageChange, Object, Refusal, Rollback};
+use crate::model::{ImageChange, Object, Refusal, Rollback, contained};
 pub use crate::prove::World;
 use crate::prove::readers::{Surveys, is_yaml};
 use crate::prove::{Proof, Render, Scene, Target};
@@ -45,7 +45,8 @@ pub enum Outcome {
 
 /// Every rollback is in exactly one verdict. Blocks while the tools run.
 pub fn reverts(world: &World, rollbacks: &[Rollback]) -> Vec<Verdict> {
-    let found: Vec<_> = rollbacks.par_iter().map(|rollback| draft::find(&Scene::head(*world), rollback)).collect();
+    let find = |rollback| contained(|| draft::find(&Scene::head(*world), rollback));
+    let found: Vec<_> = rollbacks.par_iter().map(find).collect();
     let (mut verdicts, mut drafts) = (Vec::new(), Vec::new());
     for (index, found) in found.into_iter().enumerate() {
         match found {
@@ -58,8 +59,8 @@ pub fn reverts(world: &World, rollbacks: &[Rollback]) -> Vec<Verdict> {
     let surveys = Surveys::default();
     let verdict = |members: &[&(usize, Draft)]| {
         let drafts: Vec<_> = members.iter().map(|(_, draft)| draft).collect();
-        let outcome =
-            settle::settle(&Scene::head(*world), &drafts, &surveys).map_or_else(Outcome::Refuse, Outcome::Revert);
+        let proof = contained(|| settle::settle(&Scene::head(*world), &drafts, &surveys));
+        let outcome = proof.map_or_else(Outcome::Refuse, Outcome::Revert);
         Verdict { rollbacks: members.iter().map(|(index, _)| *index).collect(), outcome }
     };
     verdicts.par_extend(groups(&drafts).into_par_iter().flat_map(|members| match verdict(&members) {

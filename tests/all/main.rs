@@ -11,3 +11,4 @@ mod flow;
 mod layouts;
 mod serve;
 mod sources;
+mod storm;

@@ -117,9 +117,11 @@ fn next_steps(args: &CreateArgs, directory: &Directory, app: &NewApp, install: &
     let elsewhere = args.forge_url.as_ref().map(|_| forge.as_str().trim_end_matches('/'));
     let [value, flag] = ["--set config.forge.url=", "--forge-url "]
         .map(|option| elsewhere.map(|url| format!(" {option}{url}")).unwrap_or_default());
-    let secret = (app.webhook_secret.is_some() && args.webhook_url.is_some())
-        .then(|| format!("\n     export TRUEUP_SERVE_WEBHOOK_SECRET_FILE={path}/{}", credentials::WEBHOOK_SECRET))
-        .unwrap_or_default();
+    let secret = if app.webhook_secret.is_some() && args.webhook_url.is_some() {
+        format!("\n     export TRUEUP_SERVE_WEBHOOK_SECRET_FILE={path}/{}", credentials::WEBHOOK_SECRET)
+    } else {
+        String::new()
+    };
     format!(
         "App {id} is registered. Its credentials are in {path}, readable by you alone; keep them out of git.
 

@@ -119,10 +119,10 @@ impl Story {
         Self { shallow: true, ..self }
     }
 
-    fn trueup(&self, flags: &[&str]) -> Output {
+    pub fn run(&self, arguments: &[&str]) -> Output {
         Command::new(env!("CARGO_BIN_EXE_trueup"))
-            .args(["plan", "--snapshot", ".git/snapshot.json", "--config", ".git/trueup.yaml", "--repo", "."])
-            .args(flags)
+            .args(arguments)
+            .args(["--snapshot", ".git/snapshot.json", "--config", ".git/trueup.yaml", "--repo", "."])
             .env_clear()
             .envs([("PATH", std::env::var_os("PATH").unwrap()), ("HOME", self.repo.path().join(".git").into())])
             .current_dir(self.repo.path())
@@ -218,7 +218,7 @@ pub struct Planned {
 impl Planned {
     /// The same plan, as a person sees it.
     pub fn as_text(&self) -> String {
-        String::from_utf8(self.story.trueup(&[]).stdout).unwrap()
+        String::from_utf8(self.story.run(&["plan"]).stdout).unwrap()
     }
 
     /// Every byte is as the markers say.

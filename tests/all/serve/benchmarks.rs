@@ -1,14 +1,15 @@
-//! Measurements, on Gitea on loopback. docs/github-app.md has the commands.
+//! Measurements, on Gitea on loopback. docs/benchmarks.md has the commands.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::stage::{Replica, Stage, abort, begin};
+use super::stage::{Stage, abort, begin};
 use crate::support::cluster::Kube;
 use crate::support::cluster::objects::{self, FAILED, Incident, RUNNING, manifest};
 use crate::support::forge::{Forge, Who};
+use crate::support::tools::{memory_mib, until};
 
 const HEALTHY: usize = 200;
 const INCIDENT_EVERY: Duration = Duration::from_secs(15);
@@ -84,19 +85,13 @@ fn latency() {
         seconds.push(began.elapsed().as_secs_f64());
         println!("{number:3}  {:.2} s  load {}", seconds[number], load());
         remove(&stage, &incident);
-        crate::support::tools::until("its close", || open_pull(&stage, &incident).is_none().then_some(()));
+        until("its close", || open_pull(&stage, &incident).is_none().then_some(()));
     }
     seconds.sort_by(f64::total_cmp);
     let percentile = |rank: usize| seconds[(seconds.len() * rank).div_ceil(100) - 1];
     let [median, high, most] = [50, 95, 100].map(percentile);
     println!("abort to open pull request: median {median:.2} s, 95th percentile {high:.2} s, most {most:.2} s");
     assert!(high < 3.0, "the goal is 3 s at the 95th percentile");
-}
-
-fn resident_mib(replica: &Replica) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", replica.server.0.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).expect("trueup has ended");
-    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
 }
 
 /// A third of the way in the API server restarts. At two thirds the forge goes down for a fifteenth of the time.
@@ -148,7 +143,7 @@ fn soak() {
         }
         stage.forge.take_requests();
         if now < length && now >= length / 60 * memory.len() as u32 {
-            memory.push(resident_mib(&replica));
+            memory.push(memory_mib(&replica.server.0, "VmRSS").expect("trueup has ended"));
             let passes =
                 ["complete", "failed"].map(|result| replica.metric(&format!("passes_total{{result=\"{result}\"}}")));
             let (mib, rollbacks, waiting) = (memory[memory.len() - 1], shipped.len(), waiting.len());
@@ -157,7 +152,7 @@ fn soak() {
         sleep(Duration::from_secs(1));
     }
 
-    let pulls = crate::support::tools::until("every pull request to close", || {
+    let pulls = until("every pull request to close", || {
         Some(stage.repo.pulls()).filter(|pulls| pulls.iter().all(|pull| pull.state != "open"))
     });
     let repeated = shipped.iter().filter(|it| pulls.iter().filter(|pull| is_about(&pull.body, it)).count() > 1).count();

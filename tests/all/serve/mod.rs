@@ -5,6 +5,6 @@ mod benchmarks;
 mod check;
 mod commands;
 mod replicas;
-mod stage;
+pub mod stage;
 mod watching;
 mod webhooks;

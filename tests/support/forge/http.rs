@@ -36,6 +36,10 @@ impl Request {
         header(&self.headers, name)
     }
 
+    pub fn is_write(&self) -> bool {
+        self.method != "GET" && !["git-upload-pack", "access_tokens"].iter().any(|end| self.path().ends_with(end))
+    }
+
     pub fn path(&self) -> &str {
         self.target.split('?').next().unwrap()
     }

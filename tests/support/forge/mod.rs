@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::{Value, json};
 
 pub use fault::Fault;
+#[allow(unused_imports)] // Unit tests share this module, and use less of it.
 pub use hosted::{Hosted, PullView};
 
 use super::tools;
@@ -144,13 +145,9 @@ impl Forge {
 
     /// Those of [`Self::take_requests`] that can change something, as `METHOD path`.
     pub fn take_writes(&self) -> Vec<String> {
-        let reads = |request: &Request| {
-            request.method == "GET"
-                || ["git-upload-pack", "access_tokens"].iter().any(|end| request.path().ends_with(end))
-        };
         self.take_requests()
             .iter()
-            .filter(|request| !reads(request))
+            .filter(|request| request.is_write())
             .map(|request| format!("{} {}", request.method, request.path()))
             .collect()
     }

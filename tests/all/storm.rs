@@ -1,0 +1,156 @@
+//! A benchmark: many rollbacks at once in a large fleet, on Gitea on loopback. docs/benchmarks.md has the command.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rayon::prelude::*;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::serve::stage::trueup;
+use crate::support::cluster::Kube;
+use crate::support::cluster::objects::{self, FAILED, Incident, manifest};
+use crate::support::forge::{Forge, Hosted};
+use crate::support::tools;
+
+const ROLLOUTS: usize = 5000;
+const REPOSITORIES: usize = 20;
+const ROLLBACKS: usize = 200;
+const MOST_MIB: f64 = 300.0;
+
+/// Services are dealt out over the repositories in turn, and the first ones are those that fail.
+#[derive(Clone, Copy)]
+struct Service(usize);
+
+impl Service {
+    fn name(self) -> String {
+        format!("app-{:04}", self.0)
+    }
+
+    fn image(self) -> String {
+        format!("reg.example/{}", self.name())
+    }
+
+    fn is_chart(self) -> bool {
+        (self.0 / REPOSITORIES).is_multiple_of(2)
+    }
+
+    /// The file that sets the version of an environment.
+    fn setting(self, environment: &str, tag: &str) -> (String, String) {
+        let (name, image) = (self.name(), self.image());
+        if self.is_chart() {
+            (format!("{name}/values-{environment}.yaml"), format!("image: {image}:{tag}\n"))
+        } else {
+            let text = format!("resources: [../base]\nimages:\n  - name: {image}\n    newTag: {tag}\n");
+            (format!("{name}/{environment}/kustomization.yaml"), text)
+        }
+    }
+
+    fn files(self) -> Vec<(String, String)> {
+        let shared = if self.is_chart() {
+            let chart = "apiVersion: v2\nname: cart\nversion: 0.1.0\n";
+            [("Chart.yaml", chart.into()), ("templates/cart.yaml", manifest("{{ .Values.image }}"))]
+        } else {
+            [
+                ("base/kustomization.yaml", "resources: [cart.yaml]\n".into()),
+                ("base/cart.yaml", manifest(&self.image())),
+            ]
+        };
+        let shared = shared.map(|(path, text)| (format!("{}/{path}", self.name()), text));
+        [shared, ["prod", "staging"].map(|environment| self.setting(environment, "1.4.0"))].concat()
+    }
+
+    fn objects(self, repository: &str) -> Vec<Value> {
+        let mut incident = Incident::new(&self.name(), repository);
+        let source = if self.is_chart() {
+            json!({"path": self.name(), "helm": {"valueFiles": ["values-prod.yaml"]}})
+        } else {
+            json!({"path": format!("{}/prod", self.name())})
+        };
+        objects::merge(&mut incident.application["spec"]["source"], source);
+        if self.0 >= ROLLBACKS {
+            incident.status(objects::promoted());
+            incident.rollout["spec"]["template"] = objects::template(&format!("{}:1.4.0", self.image()));
+            return vec![incident.application, incident.rollout];
+        }
+        let name = FAILED.split(':').next().unwrap();
+        serde_json::from_str(&json!(incident.objects()).to_string().replace(name, &self.image())).unwrap()
+    }
+}
+
+/// Every failed release is a commit of its own.
+fn fill(repo: &Hosted, number: usize) {
+    let services = |count| (number..count).step_by(REPOSITORIES).map(Service);
+    services(ROLLOUTS).flat_map(Service::files).for_each(|(path, text)| repo.work.write(&path, text));
+    repo.work.commit("Add the services", &[]);
+    for service in services(ROLLBACKS) {
+        let (path, text) = service.setting("prod", "1.5.0");
+        repo.work.commit("Release 1.5.0", &[(&path, &text)]);
+    }
+    repo.push();
+}
+
+/// Puts helm and kustomize in `home`, each adding a line to `home/renders` when it runs.
+fn count_renders(home: &Path) {
+    for name in ["helm", "kustomize"] {
+        let (log, real) = (home.join("renders"), tools::find(name).expect("helm and kustomize must be on PATH"));
+        let script = format!("#!/bin/sh\necho >>'{}'\nexec '{}' \"$@\"\n", log.display(), real.display());
+        fs::write(home.join(name), script).unwrap();
+        fs::set_permissions(home.join(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+}
+
+/// Makes a pass, prints its costs, and gives how many of its calls were writes.
+fn pass(label: &str, kube: &Kube, forge: &Forge, home: &Path) -> usize {
+    File::create(home.join("renders")).unwrap();
+    let mut command = trueup(home);
+    command.args(["run", "--output", "json"]).args(forge.flags()).stdout(File::create(home.join("result")).unwrap());
+    command.env("KUBECONFIG", kube.kubeconfig("default")).env("TRUEUP_TOKEN", &forge.token);
+    let began = Instant::now();
+    let mut child = command.env("TRUEUP_PULL_REQUEST_MAX_NEW", ROLLBACKS.to_string()).spawn().unwrap();
+    let mut mib = 0.0;
+    let status = loop {
+        mib = tools::memory_mib(&child, "VmHWM").unwrap_or(mib);
+        match child.try_wait().unwrap() {
+            Some(status) => break status,
+            None => std::thread::sleep(Duration::from_millis(20)),
+        }
+    };
+    let seconds = began.elapsed().as_secs_f64();
+    let result: Value = serde_json::from_slice(&fs::read(home.join("result")).unwrap()).unwrap();
+    assert!(status.success(), "{}", result["errors"]);
+
+    let calls = forge.take_requests();
+    let writes = calls.iter().filter(|call| call.is_write()).count();
+    let each = |count: usize| count as f64 / ROLLBACKS as f64;
+    let (renders, calls) = (each(fs::read(home.join("renders")).unwrap().len()), each(calls.len()));
+    println!("{label}: {seconds:.1} s, {mib:.0} MiB; for each rollback {renders:.1} renders, {calls:.1} forge calls");
+    assert!(mib <= MOST_MIB, "the goal is {MOST_MIB} MiB");
+    writes
+}
+
+#[test]
+#[ignore = "a benchmark"]
+fn storm() {
+    let (kube, forge, home) = (Kube::start(), Forge::gitea().expect("gitea must be on PATH"), TempDir::new().unwrap());
+    let repos: Vec<_> = (0..REPOSITORIES).map(|_| forge.create("gitops")).collect();
+    repos.par_iter().enumerate().for_each(|(number, repo)| fill(repo, number));
+    (0..ROLLOUTS).into_par_iter().for_each(|n| kube.create_all(&Service(n).objects(&repos[n % REPOSITORIES].url)));
+    count_renders(home.path());
+
+    pass("the storm", &kube, &forge, home.path());
+    assert_eq!(pass("the next pass", &kube, &forge, home.path()), 0, "a pass with nothing new must not write");
+
+    for (number, repo) in repos.iter().enumerate() {
+        let pulls = repo.pulls();
+        assert_eq!(pulls.len(), ROLLBACKS / REPOSITORIES);
+        for service in (number..ROLLBACKS).step_by(REPOSITORIES).map(Service) {
+            let own: Vec<_> = pulls.iter().filter(|pull| pull.body.contains(&service.name())).collect();
+            let [pull] = own[..] else { panic!("{} is in {} pull requests", service.name(), own.len()) };
+            let (path, reverted) = service.setting("prod", "1.4.0");
+            assert_eq!((&*pull.state, repo.file(&pull.branch, &path)), ("open", reverted));
+        }
+    }
+}
