@@ -68,7 +68,7 @@ fn failed(canary: &Object, objects: &Objects, cluster: &str) -> Result<Option<Fi
     let Some(at) = time(condition(canary, "Promoted"), "/lastTransitionTime") else {
         return Ok(Some(Finding::Unsettled("Flagger has not finished rolling it back".into())));
     };
-    let Some(cause) = flagger_events::cause(canary, objects, at) else {
+    let Some(cause) = flagger_events::cause(canary, primary, objects, at) else {
         let reason = "it failed because its primary is unhealthy, which says nothing against the new version";
         return Ok(Some(Finding::NoRollback(reason.into())));
     };

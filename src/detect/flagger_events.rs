@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::analysis::finite;
-use super::read::{self, Event, number, time};
+use super::read::{self, Event, condition, number, time};
 use super::scrub;
 use crate::model::{Analysis, Cause, Json, Measurement, Metric, Object, Objects, Phase, Trigger};
 use crate::triage;
@@ -12,8 +12,12 @@ use crate::triage;
 const NEAR: SignedDuration = SignedDuration::from_secs(30);
 const MOST_REPEATS: i64 = 10;
 
+/// How Flagger says that pods did not become ready: of a Deployment, of a DaemonSet, and of either.
+const NOT_READY: [&str; 3] =
+    ["exceeded its progress deadline", "exceeded its progressDeadlineSeconds", "progress deadline exceeded"];
+
 /// None when it was the primary that failed.
-pub fn cause(canary: &Object, objects: &Objects, at: Timestamp) -> Option<Cause> {
+pub fn cause(canary: &Object, primary: &Object, objects: &Objects, at: Timestamp) -> Option<Cause> {
     let mut events = read::events(objects, canary);
     // Repeated Events are merged, so an earlier attempt's are those last seen before this one began.
     let began = events.iter().rev().find(|event| event.message.starts_with("New revision detected") && event.at <= at);
@@ -29,10 +33,14 @@ pub fn cause(canary: &Object, objects: &Objects, at: Timestamp) -> Option<Cause>
         return explained(Trigger::Person, message);
     }
     let threshold = last(&["failed checks threshold reached"]);
-    if let (None, Some(message)) = (threshold, last(&["exceeded its progress deadline", "progress deadline exceeded"]))
-    {
-        let primary = super::flagger::primary(canary.text("/spec/targetRef/name").unwrap_or_default());
-        return explained(Trigger::Deadline, message).filter(|_| !message.contains(&format!("{primary}.")));
+    if let (None, Some(message)) = (threshold, last(&NOT_READY)) {
+        return explained(Trigger::Deadline, message).filter(|_| !message.contains(&format!("{}.", primary.name())));
+    }
+    // The primary still shows it once the Events have expired.
+    let is_down = number(primary, "/spec/replicas") == Some(0)
+        || condition(primary, "Progressing")["reason"] == "ProgressDeadlineExceeded";
+    if threshold.is_none() && (is_down || last(&["primary deployment is scaled to zero"]).is_some()) {
+        return None;
     }
     let hooks = ["/spec/analysis/webhooks", "/spec/canaryAnalysis/webhooks"].map(|pointer| canary.items(pointer));
     if threshold.is_none() && hooks.into_iter().flatten().any(|hook| hook["type"] == "rollback") {

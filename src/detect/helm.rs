@@ -85,7 +85,8 @@ fn rolled_back(release: &Object, objects: &Objects, cluster: &str) -> Option<Fin
         let reason = "it was rolled back to the same chart version and values, so there is no other version to declare";
         return Some(Finding::NoRollback(reason.into()));
     }
-    let at = time(condition(release, "Stalled"), "/lastTransitionTime")?;
+    // `Stalled` is set anew whenever the controller looks again, as after its restart.
+    let at = time(condition(release, "Remediated"), "/lastTransitionTime")?;
     let failure =
         ["Released", "TestSuccess"].map(|kind| condition(release, kind)).into_iter().find(|it| it["status"] == "False");
     let detail = failure.unwrap_or(condition(release, "Stalled")).text("/message").unwrap_or_default();

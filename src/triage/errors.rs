@@ -14,6 +14,7 @@ const BEFORE_A_STATUS: &[&str] = &[
     "status_code=",
     "http status",
     "http error",
+    "response: http",
     "error response:",
     "googleapi: error",
     "status:",
@@ -28,6 +29,10 @@ const MISCONFIGURED: &[&str] = &[
     "parse error",
     "error parsing query",
     "query render error",
+    "errors in your query",
+    "url format",
+    "address is not configured",
+    "missing mandatory parameter",
     "unknown name",
     "unexpected token",
     "unsupported protocol scheme",
@@ -37,6 +42,8 @@ const MISCONFIGURED: &[&str] = &[
     "denied the request",
 ];
 
+const THROTTLED: &[&str] = &["too many requests", "rate limit", "rate exceeded"];
+
 const NO_DATA: &[&str] = &[
     "metric result is nil or empty",
     "mismatched types <nil>",
@@ -45,6 +52,8 @@ const NO_DATA: &[&str] = &[
     "no values found",
     "no data",
     "no results",
+    "no timeseries found",
+    "produced no value",
 ];
 
 const UNREACHABLE: &[&str] = &[
@@ -68,18 +77,19 @@ const UNREACHABLE: &[&str] = &[
 /// The verdict, and a clause that says what went wrong.
 pub fn classify(message: &str, races: &[String]) -> (Verdict, String) {
     let lower = message.to_lowercase();
-    let says = |texts: &[&str]| texts.iter().any(|text| lower.contains(text));
-    let (verdict, what) = match status(&lower) {
+    let answer = without_the_question(&lower);
+    let says = |texts: &[&str]| texts.iter().any(|text| answer.contains(text));
+    let (verdict, what) = match status(&answer) {
         Some(429) => (Verdict::RateLimited, "the provider limited its rate"),
         Some(status @ (408 | 500..)) => return (Verdict::Flaky, format!("the provider answered {status}")),
+        // CloudWatch throttles with a 400.
+        Some(400 | 403) if says(THROTTLED) => (Verdict::RateLimited, "the provider limited its rate"),
         Some(status) if races.iter().any(|race| !race.is_empty() && lower.contains(&race.to_lowercase())) => {
             return (Verdict::Flaky, format!("the provider answered {status} in a known race"));
         }
         Some(status) => return (Verdict::Broken, format!("the provider rejected the request with {status}")),
         None if says(MISCONFIGURED) => (Verdict::Broken, "the analysis is misconfigured"),
-        None if says(&["too many requests", "rate limit", "rate exceeded"]) => {
-            (Verdict::RateLimited, "the provider limited its rate")
-        }
+        None if says(THROTTLED) => (Verdict::RateLimited, "the provider limited its rate"),
         None if says(NO_DATA) => (Verdict::Flaky, "the provider had no data"),
         None if says(UNREACHABLE) => (Verdict::Flaky, "the provider did not answer"),
         None => (Verdict::Unclear, "of an error"),
@@ -87,14 +97,34 @@ pub fn classify(message: &str, races: &[String]) -> (Verdict, String) {
     (verdict, what.into())
 }
 
+/// Drops the user's own words, which an error repeats: a metric about timeouts does not make its error one.
+fn without_the_question(message: &str) -> String {
+    const QUOTED: [(&str, &str); 5] = [
+        ("get \"", "\": "),
+        ("post \"", "\": "),
+        ("condition \"", "\": "),
+        ("query failed for ", ": "),
+        ("found for custom metric: ", ": "),
+    ];
+    QUOTED.iter().fold(message.to_owned(), |message, (opening, closing)| {
+        let parts = message.split_once(opening).and_then(|(before, rest)| Some((before, rest.split_once(closing)?.1)));
+        parts.map(|(before, after)| format!("{before}{opening}{closing}{after}")).unwrap_or(message)
+    })
+}
+
 /// The first error status that is announced as one. A later one is part of the quoted reply.
 fn status(message: &str) -> Option<u16> {
+    // Flagger's Datadog client puts the status line after the reply.
+    let last = message.rsplit(": ").next().and_then(|line| line.trim().split_once(' ')).and_then(|(digits, reason)| {
+        let status = digits.parse::<http::StatusCode>().ok().filter(|status| status.as_u16() >= 400)?;
+        status.canonical_reason()?.eq_ignore_ascii_case(reason).then_some((message.len(), status.as_u16()))
+    });
     let found = BEFORE_A_STATUS.iter().flat_map(|words| message.match_indices(words)).filter_map(|(at, words)| {
         let rest = message[at + words.len()..].trim_start();
         let digits = rest.split(|c: char| !c.is_ascii_alphanumeric()).next()?;
         Some((at, digits.parse().ok().filter(|status| (400..600).contains(status))?))
     });
-    found.min().map(|(_, status)| status)
+    found.chain(last).min().map(|(_, status)| status)
 }
 
 /// Helm's own timeout means that the pods never became ready. Only trouble on the way to the API server passes.

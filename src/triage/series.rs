@@ -1,5 +1,7 @@
 //! Judges the shape of a metric's measurements.
 
+use serde_json::Value;
+
 use super::{Triage, Verdict, errors};
 use crate::model::text::code;
 use crate::model::{Measurement, Metric, Phase};
@@ -58,7 +60,19 @@ fn failed(measurement: &Measurement) -> bool {
 
 fn is_empty(measurement: &Measurement) -> bool {
     let nothing = |item: &str| matches!(item.trim(), "" | "NaN" | "null" | "<nil>");
-    measurement.value.as_deref().is_some_and(|value| value.trim_matches(['[', ']', '"']).split(',').all(nothing))
+    measurement.value.as_deref().is_some_and(|value| {
+        value.trim_matches(['[', ']', '"']).split(',').all(nothing)
+            || serde_json::from_str(value).is_ok_and(|reply| is_hollow(&reply))
+    })
+}
+
+/// With no data, Datadog's provider records the reply's empty frame as the value.
+fn is_hollow(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().all(is_hollow),
+        Value::Object(fields) => fields.values().all(is_hollow),
+        other => other.is_null(),
+    }
 }
 
 /// Passes and failures in order, without errors and gaps.

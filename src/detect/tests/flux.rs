@@ -111,8 +111,25 @@ fn a_failed_promotion_or_an_unhealthy_primary_is_no_rollback() {
     let mut story = canary();
     story[CANARY]["status"]["canaryWeight"] = 100.into();
     assert_no_rollback(&story, "promotion failed");
-    let message = "cart-primary.shop not ready: deployment \"cart-primary\" exceeded its progress deadline";
-    assert_no_rollback(&with_events(&[(0, message)]), "primary is unhealthy");
+    for message in [
+        "cart-primary.shop not ready: deployment \"cart-primary\" exceeded its progress deadline",
+        "primary daemonset cart-primary.shop not ready: exceeded its progressDeadlineSeconds: 60",
+        "halt cart.shop advancement: primary deployment is scaled to zero",
+    ] {
+        assert_no_rollback(&with_events(&[(0, message)]), "primary is unhealthy");
+    }
+}
+
+#[test]
+fn a_primary_that_is_down_explains_only_a_failure_that_nothing_else_does() {
+    let late = json!({"conditions": [{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]});
+    for down in [json!({"spec": {"replicas": 0}}), json!({"status": late})] {
+        let (mut expired, mut measured) = (canary(), with_events(&[(0, THRESHOLD)]));
+        merge(&mut expired[PRIMARY], down.clone());
+        merge(&mut measured[PRIMARY], down);
+        assert_no_rollback(&expired, "primary is unhealthy");
+        assert_eq!(incident(&measured).rollback.cause.trigger, Trigger::Analysis);
+    }
 }
 
 #[test]
@@ -125,6 +142,8 @@ fn events_tell_missing_metrics_from_a_breach_and_from_a_person() {
         ),
         ("Metric query failed for errors: request failed: context deadline exceeded", Verdict::Flaky),
         ("Metric query failed for errors: error response: {\"errorType\":\"bad_data\"}", Verdict::Broken),
+        ("Halt advancement no values found for custom metric: unauthorized: no values found", Verdict::Flaky),
+        ("Metric query failed for timeouts: error unmarshaling result", Verdict::Unclear),
         ("Halt cart.shop advancement success rate 61.50% < 99%", Verdict::Real),
         ("Halt cart.shop advancement request duration 1.2s > 500ms", Verdict::Real),
         ("Halt cart.shop advancement pre-rollout check smoke failed command timed out", Verdict::Real),
@@ -132,8 +151,12 @@ fn events_tell_missing_metrics_from_a_breach_and_from_a_person() {
         assert_eq!(judge(&cause(&[(-1, message), (0, THRESHOLD)]), &[]).verdict, verdict, "{message}");
     }
     assert_eq!(cause(&[(0, "Rolling back cart.shop manual webhook invoked")]).trigger, Trigger::Person);
-    let late = "canary deployment cart.shop not ready: deployment \"cart\" exceeded its progress deadline";
-    assert_eq!(cause(&[(0, late)]).trigger, Trigger::Deadline);
+    for late in [
+        "canary deployment cart.shop not ready: deployment \"cart\" exceeded its progress deadline",
+        "canary damonset cart.shop not ready with retryable false: exceeded its progressDeadlineSeconds: 60",
+    ] {
+        assert_eq!(cause(&[(0, late)]).trigger, Trigger::Deadline, "{late}");
+    }
 }
 
 #[test]
@@ -177,6 +200,14 @@ fn a_release_that_flux_gave_up_on_is_rolled_back_though_its_history_says_deploye
     assert_eq!([failed.chart_version, failed.config_digest], ["2.0.0", "sha256:bb"]);
     assert_eq!(workloads.iter().map(Object::kind).collect::<Vec<_>>(), ["Deployment"]);
     assert!(rollback.cause.summary.contains("deadline exceeded"));
+}
+
+#[test]
+fn looking_at_a_stalled_release_again_makes_no_new_failure() {
+    let (mut story, first) = (release(), incident(&release()));
+    story[0]["status"]["conditions"][0]["lastTransitionTime"] = json!(later(600));
+    let again = incident(&story);
+    assert_eq!((again.rollback.at, again.restart), (AT, first.restart));
 }
 
 #[test]
