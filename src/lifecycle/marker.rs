@@ -75,6 +75,8 @@ pub struct Proposal {
     pub failed: Vec<FailedValue>,
     /// Those that the failed release brought.
     pub images: BTreeSet<String>,
+    /// The update that each workload failed on: see [`crate::detect::update`].
+    pub updates: BTreeSet<String>,
     pub shipped: Option<CommitId>,
     /// Their codes.
     pub warnings: Vec<String>,

@@ -50,8 +50,8 @@ pub enum Head {
 pub enum Standing {
     /// Outside this instance's scope, or something could not be read.
     Unknown,
-    /// The release is being tried again.
-    InFlight,
+    /// It has not settled, and is on this update.
+    InFlight(String),
     /// Unless it is proposed here, it needs no revert here, for this reason.
     Known(String),
 }
@@ -82,7 +82,7 @@ pub enum Step {
         marker: Box<Marker>,
         replace: Option<CommitId>,
     },
-    /// Turn auto-merge off while the release is live.
+    /// Turn auto-merge off while the failed release is tried again.
     Hold,
     /// Leave it to the person who changed it, and say so.
     HandOver,
@@ -216,12 +216,17 @@ fn refresh(
 }
 
 fn unwanted(marker: &Marker, standings: Vec<Standing>) -> Option<Step> {
-    if standings.contains(&Standing::InFlight) {
+    let failed = &marker.proposal.updates;
+    if standings.iter().any(|standing| matches!(standing, Standing::InFlight(update) if failed.contains(update))) {
         return marker.auto_merge.then_some(Step::Hold);
     }
     standings.into_iter().find_map(|standing| match standing {
         Standing::Known(reason) => Some(Step::Close { reason }),
-        Standing::Unknown | Standing::InFlight => None,
+        // It may run for hours, and a merge meanwhile would undo part of it.
+        Standing::InFlight(_) => {
+            Some(Step::Close { reason: "Another release has begun since this one failed.".into() })
+        }
+        Standing::Unknown => None,
     })
 }
 

@@ -10,7 +10,13 @@ pub fn member(namespace: &str, fingerprint: &str) -> Member {
 
 fn proposal(namespaces: &[&str]) -> Proposal {
     let members = namespaces.iter().map(|namespace| member(namespace, &format!("f{namespace}"))).collect();
-    Proposal { members, base: "main".into(), content: "edit".into(), ..Proposal::default() }
+    Proposal {
+        members,
+        base: "main".into(),
+        content: "edit".into(),
+        updates: ["failed".into()].into(),
+        ..Proposal::default()
+    }
 }
 
 fn pull(number: u64, proposal: &Proposal, state: State) -> Pull {
@@ -38,11 +44,13 @@ fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
 
-/// The plan in a few words. Namespace `elsewhere` is out of scope, and `live` is being tried again.
+/// The plan in a few words. Namespace `elsewhere` is out of scope, `live` is being tried again, and `next`
+/// has begun another release.
 fn outline(proposals: &[Proposal], open: &[(Pull, Option<Head>)], closed: &[Pull]) -> Vec<String> {
     let standing = |member: &Member| match member.workload.namespace.as_str() {
         "elsewhere" => Standing::Unknown,
-        "live" => Standing::InFlight,
+        "live" => Standing::InFlight("failed".into()),
+        "next" => Standing::InFlight("another".into()),
         _ => Standing::Known("healthy".into()),
     };
     let plan = plan(&Situation { proposals, open, closed, standing: &standing, policy: POLICY });
@@ -113,6 +121,13 @@ fn an_overtaken_revert_is_closed_and_a_live_one_is_held() {
 }
 
 #[test]
+fn another_release_closes_it_unless_a_member_still_tries_the_failed_one() {
+    let steps = |namespaces| outline(&[], &[open(1, &proposal(namespaces))], &[]);
+    assert_eq!(steps(&["next"]), ["close 1: Another release has begun since this one failed."]);
+    assert_eq!(steps(&["live", "next"]), ["hold 1"]);
+}
+
+#[test]
 fn a_member_out_of_scope_keeps_the_pull_request_as_it_is() {
     let wider = [open(1, &proposal(&["a", "elsewhere"]))];
     assert_eq!(outline(&[proposal(&["a"])], &wider, &[]), ["in 1"]);
@@ -167,7 +182,8 @@ fn a_version_that_comes_back_is_never_merged_automatically() {
 fn the_first_marker_format_stays_readable() {
     let line = "<!-- trueup:v1 H4sIAAAAAAAAAy2PMQ7DIAxF7+KZtsqaY3StqsohDqUBjAyoA8rda6Ju/n7PX3KHSHEhKTA/OtjQSiWBGbLwCga+LHtgXGHu4IRbVoTiWPHn6lmN3SelcOcQuFVdJIxUMloa6j/raFEqHAY2nxxJFp+qbjeE42lgwTKciD7pheVU6cS0+lG5CCb71lylUcu30XXZ8FRj9MO0kyZslV+RxGnZUA0EPN+Zjh+jug5/6AAAAA== -->";
     let marker = Marker::read(&format!("Text\r\n\r\n{line}\r\nAdded by another bot")).unwrap();
-    assert_eq!(marker, pull(1, &proposal(&["a"]), State::Open).marker.unwrap());
+    let first = Proposal { updates: Default::default(), ..proposal(&["a"]) };
+    assert_eq!(marker, pull(1, &first, State::Open).marker.unwrap());
 }
 
 #[test]

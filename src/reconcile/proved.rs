@@ -1,5 +1,6 @@
 //! A proof with the rollbacks that it reverts: what one pull request is made from.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
@@ -14,18 +15,20 @@ pub struct Proved {
     pub proof: Arc<Proof>,
     pub incidents: Vec<Arc<Incident>>,
     pub warnings: Vec<Warning>,
+    updates: BTreeSet<String>,
 }
 
 impl Proved {
     /// Rollbacks that need the same edit share one, even when they are in different clusters.
     pub fn all_in<'a>(repo: &RepoUrl, readings: impl Iterator<Item = &'a Reading<'a>>) -> Vec<Self> {
         let mut all: Vec<Self> = Vec::new();
-        for workload in readings.flat_map(|reading| reading.workloads.values()) {
+        for (reading, workload) in readings.flat_map(|reading| reading.workloads.values().map(move |it| (reading, it))) {
             let (Some(proof), Some(incident)) = (workload.proof(), &workload.incident) else { continue };
             let revert = proof.revert();
             if revert.base.repo != *repo {
                 continue;
             }
+            let update = reading.update(&incident.rollback.workload);
             match all
                 .iter_mut()
                 .find(|one| one.proof.revert().base == revert.base && one.proof.revert().files == revert.files)
@@ -34,6 +37,7 @@ impl Proved {
                 Some(same) if same.incidents.iter().any(|other| member(other) == member(incident)) => {}
                 Some(same) => {
                     same.incidents.push(incident.clone());
+                    same.updates.insert(update);
                     let new: Vec<_> =
                         revert.findings.warnings.iter().filter(|one| !same.warnings.contains(one)).cloned().collect();
                     same.warnings.extend(new);
@@ -42,6 +46,7 @@ impl Proved {
                     proof: proof.clone(),
                     incidents: vec![incident.clone()],
                     warnings: revert.findings.warnings.clone(),
+                    updates: [update].into(),
                 }),
             }
         }
@@ -62,6 +67,7 @@ impl Proved {
             content: digest(&revert.files),
             failed: FailedValue::all_in(revert),
             images: images.filter_map(|image| image.failed).collect(),
+            updates: self.updates.clone(),
             shipped: revert.findings.shipped.as_ref().map(|commit| commit.id.clone()),
             warnings: self.warnings.iter().map(|warning| warning.code.into()).collect(),
         }

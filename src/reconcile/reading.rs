@@ -16,7 +16,7 @@ use crate::model::{ObjectRef, Refusal, RepoUrl, Rollback};
 use crate::prove::Proof;
 use crate::report::{Incident, Retry};
 use crate::search::{self, Outcome, World};
-use crate::trace;
+use crate::{detect, trace};
 
 pub struct Reading<'a> {
     pub cluster: &'a Cluster,
@@ -122,6 +122,10 @@ impl<'a> Reading<'a> {
         repositories
     }
 
+    pub fn update(&self, workload: &ObjectRef) -> String {
+        self.seen.objects.get(workload).map(detect::update).unwrap_or_default()
+    }
+
     pub fn standing(&self, member: &Member) -> Standing {
         let name = || {
             format!(
@@ -143,7 +147,7 @@ impl<'a> Reading<'a> {
             (None, _) if !assessment.undecided => {
                 format!("{} is no longer rolled back: {}.", name(), assessment.reason)
             }
-            (_, None) => return Standing::InFlight,
+            (_, None) => return Standing::InFlight(self.update(&member.workload)),
             // What could not be read may be the very thing that the search missed.
             (_, Some(Found::Refuse(refusal))) if refusal.code.is_transient() || !self.seen.problems.is_empty() => {
                 return Standing::Unknown;

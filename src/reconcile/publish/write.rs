@@ -49,7 +49,7 @@ impl Publisher<'_> {
             Some(survivor) => {
                 self.close(pull, marker, &lifecycle::duplicate_of(survivor)).await.map(|_| Some(survivor.clone()))
             }
-            None => self.finish(pull, marker).await.map(|()| None),
+            None => self.finish(pull, marker, true).await.map(|()| None),
         }
     }
 
@@ -62,7 +62,7 @@ impl Publisher<'_> {
         replace: Option<&CommitId>,
     ) -> Result<Fate> {
         if old.auto_merge && !marker.auto_merge {
-            optional(pull, self.remote.auto_merge(pull, None).await)?;
+            self.stop_merge(pull).await?;
         }
         if let Some(fate) = self.outdated(index).await? {
             return Ok(fate);
@@ -75,7 +75,7 @@ impl Publisher<'_> {
             }
         }
         let pull = if marker == *old { pull.clone() } else { self.remote.describe(pull, index, &marker).await? };
-        self.finish(&pull, &marker).await?;
+        self.finish(&pull, &marker, old.pending).await?;
         Ok(Fate::Pull(PullStatus::Updated, pull.into()))
     }
 
@@ -87,27 +87,37 @@ impl Publisher<'_> {
         Ok(self.remote.base_moved(index).await?.then_some(Fate::ProveAgain))
     }
 
-    /// Done once, so that trueup never puts back a label or a reviewer that someone took off.
-    async fn finish(&self, pull: &Pull, marker: &Marker) -> Result<()> {
+    /// Only a new one is decorated, so that trueup never puts back a label or a reviewer that someone took off.
+    async fn finish(&self, pull: &Pull, marker: &Marker, is_new: bool) -> Result<()> {
         if !marker.pending || pull.state != State::Open {
             return Ok(());
         }
-        optional(pull, self.remote.label(pull).await)?;
-        optional(pull, self.remote.request_reviews(pull).await)?;
+        if is_new {
+            optional(pull, self.remote.label(pull).await)?;
+            optional(pull, self.remote.request_reviews(pull).await)?;
+        }
         if marker.auto_merge {
             optional(pull, self.remote.auto_merge(pull, marker.commit.as_ref()).await)?;
         }
         self.remote.mark(pull, &Marker { pending: false, ..marker.clone() }).await
     }
 
+    /// Never optional: the forge would go on to merge what is no longer proved, or no longer wanted.
+    async fn stop_merge(&self, pull: &Pull) -> Result<()> {
+        self.remote.auto_merge(pull, None).await.map_err(|failure| match failure {
+            Failure::Rejected(why) => Failure::Rejected(format!("Turn its auto-merge off, which trueup could not: {why}")),
+            unavailable => unavailable,
+        })
+    }
+
     pub(super) async fn hold(&self, pull: &Pull, marker: &Marker) -> Result<()> {
-        optional(pull, self.remote.auto_merge(pull, None).await)?;
+        self.stop_merge(pull).await?;
         self.remote.mark(pull, &Marker { auto_merge: false, ..marker.clone() }).await
     }
 
     pub(super) async fn hand_over(&self, pull: &Pull, marker: &Marker) -> Result<()> {
         if marker.auto_merge {
-            optional(pull, self.remote.auto_merge(pull, None).await)?;
+            self.stop_merge(pull).await?;
         }
         self.ensure_said(pull, &Notice::Touched).await?;
         self.remote.mark(pull, &Marker { auto_merge: false, touched: true, ..marker.clone() }).await

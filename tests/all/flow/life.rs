@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::story::{Story, live};
 use crate::support::cluster::objects::{FAILED, PATH, RUNNING, manifest, promoted};
-use crate::support::forge::{Forge, PAGE, Who};
+use crate::support::forge::{Fault, Forge, PAGE, Who};
 use crate::support::tools;
 
 on_both_forges!(
@@ -14,6 +14,7 @@ on_both_forges!(
     a_declined_revert_stays_closed,
     the_edit_follows_the_base_only_when_its_file_changes,
     a_fix_overtakes_the_revert,
+    a_fix_that_is_rolling_out_closes_it_before_it_has_passed,
     a_passed_retry_closes_it_and_a_later_abort_opens_another,
     a_deleted_workload_closes_it,
     a_reviewers_commit_is_never_lost,
@@ -108,6 +109,13 @@ fn a_fix_overtakes_the_revert(story: Story) {
     is_withdrawn(&story, pull.number, "trueup closed this");
 }
 
+fn a_fix_that_is_rolling_out_closes_it_before_it_has_passed(story: Story) {
+    let (pull, mut status) = (story.opened(), live());
+    status["currentPodHash"] = "fixed".into();
+    story.kube.set_status(&story.incident.rollout, status);
+    is_withdrawn(&story, pull.number, "Another release has begun");
+}
+
 fn a_passed_retry_closes_it_and_a_later_abort_opens_another(story: Story) {
     let first = story.opened();
     story.kube.set_status(&story.incident.rollout, live());
@@ -165,6 +173,7 @@ fn a_version_that_comes_back_is_named_once_and_not_merged_again(mut story: Story
 
 fn auto_merge_waits_for_required_checks_and_for_a_live_release(mut story: Story) {
     story.set("TRUEUP_PULL_REQUEST_AUTO_MERGE", "true");
+    story.set("TRUEUP_PULL_REQUEST_LABELS", "rollback");
     story.repo.require_check("render");
     let pull = story.opened();
     story.run_quietly();
@@ -178,6 +187,22 @@ fn auto_merge_waits_for_required_checks_and_for_a_live_release(mut story: Story)
     story.kube.set_status(&story.incident.rollout, story.incident.rollout["status"].clone());
     story.run();
     is_merged(&story);
+    assert!(!story.forge.take_writes().iter().any(|write| write.contains("labels")), "labels are set once");
+}
+
+#[test]
+fn auto_merge_that_cannot_be_turned_off_fails_each_pass_until_it_is() {
+    let Some(mut story) = Story::new(Forge::github()) else { return };
+    story.set("TRUEUP_PULL_REQUEST_AUTO_MERGE", "true");
+    story.repo.require_check("render");
+    let pull = story.opened();
+    story.kube.set_status(&story.incident.rollout, live());
+    story.forge.fail("POST", "/graphql", Fault::status(403, "Resource not accessible"));
+    let ran = story.attempt(&[]);
+    assert!(ran.code == 1 && ran.log.contains("Turn its auto-merge off"), "{}", ran.log);
+    story.run();
+    story.repo.pass_check(&story.repo.head(&pull.branch).unwrap(), "render");
+    assert_eq!(story.states(), ["open"]);
 }
 
 fn labels_reviewers_and_draft_are_set_once(mut story: Story) {

@@ -76,7 +76,7 @@ impl Remote for Instance<'_> {
     fn standing(&self, member: &Member) -> Standing {
         match index_of(member) {
             index if !self.scope.contains(&index) => Standing::Unknown,
-            index if self.seen.workloads[index].phase == Phase::Live => Standing::InFlight,
+            index if self.seen.workloads[index].phase == Phase::Live => Standing::InFlight(String::new()),
             _ => Standing::Known("over".into()),
         }
     }

@@ -59,6 +59,7 @@ impl Facts {
             content: members.iter().fold(self.file.to_string(), |all, member| format!("{all}-{}", member.fingerprint)),
             members,
             base: "main".into(),
+            updates: [String::new()].into(),
             warnings: self.warns.then(|| "migration".into()).into_iter().collect(),
             ..Proposal::default()
         };
