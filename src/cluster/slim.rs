@@ -70,7 +70,7 @@ pub fn slim(kind: Kind, raw: &RawValue, keep: Keep) -> serde_json::Result<Value>
             entry.text("/id").and_then(|id| id.rsplit('_').next()).is_some_and(wanted)
         }),
         Kind::APPLICATION_SET => retain(&mut value, "", |key| key != "status"),
-        Kind::CANARY if keep == Keep::Outline && value.text("/status/phase") != Some("Failed") => {
+        Kind::CANARY if keep == Keep::Outline && !matches!(value.text("/status/phase"), Some("Failed" | "Waiting")) => {
             retain(&mut value, "", |key| key != "spec");
         }
         // A provider's settings can hold literal credentials, and `trueup snapshot` prints what is kept.

@@ -1,6 +1,6 @@
 //! Flagger: whether a Canary has failed and left its `-primary` workload on the version before.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -35,7 +35,8 @@ pub fn examine(canary: &Object, objects: &Objects, cluster: &str) -> Option<Find
     let waiting = matches!(promoted.text("/reason"), Some("Failed" | "Waiting"));
     Some(Finding::Live(Progress {
         analysis_began: since.filter(|_| !waiting),
-        paused: promoted["reason"] == "Waiting",
+        // A closed gate leaves no mark on a Canary that was `Waiting` already.
+        paused: promoted["reason"] == "Waiting" || (waiting && has_webhook(canary, "confirm-rollout")),
         advanced: since,
     }))
 }
@@ -111,15 +112,36 @@ fn changed_unseen(canary: &Object, target: &Object, objects: &Objects) -> bool {
         let writers = entries.filter(|entry| entry["manager"] != "flagger" && entry["fieldsV1"].at(field).is_object());
         writers.filter_map(|entry| time(entry, "/time")).max()
     };
-    let template =
-        number(target, "/metadata/generation") > Some(1) && written(target, "/f:spec/f:template") >= Some(looked);
+    // Flagger records a change before it asks its gates and leaves `Failed`, so its first look settles nothing.
+    let failed = time(condition(canary, "Promoted"), "/lastTransitionTime");
+    let first_look = |written: Option<Timestamp>| {
+        written.is_some_and(|at| Some(at) > failed && at <= looked && looked.duration_since(at) <= interval(canary))
+    };
+    let template = written(target, "/f:spec/f:template").filter(|_| number(target, "/metadata/generation") > Some(1));
     let mut maps =
         tracked_config_maps(canary).filter_map(|name| objects.find(Kind::CONFIG_MAP, canary.namespace(), name));
-    template
+    template >= Some(looked)
+        || first_look(template)
         || maps.any(|map| {
             let tracked = &canary.at("/status/trackedConfigs")[format!("configmap/{}", map.name())];
-            *tracked != checksum(map.at("/data")) && written(map, "/f:data") >= Some(looked)
+            let written = written(map, "/f:data");
+            first_look(written) || (*tracked != checksum(map.at("/data")) && written >= Some(looked))
         })
+}
+
+/// The longest time between two of Flagger's looks. It takes a minute by default, and never under ten seconds.
+fn interval(canary: &Object) -> SignedDuration {
+    let set = analysis(canary).text("/interval").and_then(|text| text.parse().ok());
+    let late = SignedDuration::from_secs(5);
+    set.unwrap_or(SignedDuration::from_mins(1)).max(SignedDuration::from_secs(10)).saturating_add(late)
+}
+
+fn analysis(canary: &Object) -> &Value {
+    Some(canary.at("/spec/analysis")).filter(|it| it.is_object()).unwrap_or(canary.at("/spec/canaryAnalysis"))
+}
+
+pub fn has_webhook(canary: &Object, kind: &str) -> bool {
+    analysis(canary).items("/webhooks").iter().any(|hook| hook["type"] == kind)
 }
 
 /// Flagger's checksum of a ConfigMap, which is taken over Go's JSON.

@@ -4,8 +4,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::analysis::finite;
 use super::read::{self, Event, condition, number, time};
-use super::scrub;
-use crate::model::{Analysis, Cause, Json, Measurement, Metric, Object, Objects, Phase, Trigger};
+use super::{flagger, scrub};
+use crate::model::{Analysis, Cause, Measurement, Metric, Object, Objects, Phase, Trigger};
 use crate::triage;
 
 /// Flagger records the Event that gives its reason within this time of setting the phase.
@@ -42,8 +42,7 @@ pub fn cause(canary: &Object, primary: &Object, objects: &Objects, at: Timestamp
     if threshold.is_none() && (is_down || last(&["primary deployment is scaled to zero"]).is_some()) {
         return None;
     }
-    let hooks = ["/spec/analysis/webhooks", "/spec/canaryAnalysis/webhooks"].map(|pointer| canary.items(pointer));
-    if threshold.is_none() && hooks.into_iter().flatten().any(|hook| hook["type"] == "rollback") {
+    if threshold.is_none() && flagger::has_webhook(canary, "rollback") {
         // Events expire, and a person's webhook leaves the same status as a failed analysis.
         return explained(Trigger::Unknown, "");
     }

@@ -102,7 +102,21 @@ fn a_fix_that_flagger_has_not_seen_is_not_taken_for_the_failure() {
         json!([{"manager": "kustomize-controller", "time": later(1), "fieldsV1": {"f:spec": {"f:template": {}}}}]);
     merge(&mut story[TARGET]["metadata"], json!({"generation": 4, "managedFields": written}));
     assert_unsettled(&story, "not caught up");
+    story[CANARY]["spec"]["analysis"]["interval"] = "1m".into();
     story[CANARY]["status"]["lastTransitionTime"] = json!(later(2));
+    assert_unsettled(&story, "not caught up");
+    // A second look has started nothing, so the write left the template as it was.
+    story[CANARY]["status"]["lastTransitionTime"] = json!(later(3));
+    assert_eq!(incident(&story).rollback.at, AT);
+}
+
+#[test]
+fn a_release_that_failed_at_once_is_not_taken_for_a_fix() {
+    let mut story = canary();
+    let written = json!([{"manager": "flux", "time": later(-1), "fieldsV1": {"f:spec": {"f:template": {}}}}]);
+    merge(&mut story[TARGET]["metadata"], json!({"generation": 4, "managedFields": written}));
+    story[CANARY]["spec"]["analysis"]["interval"] = "5m".into();
+    story[CANARY]["status"]["lastTransitionTime"] = json!(AT);
     assert_eq!(incident(&story).rollback.at, AT);
 }
 
@@ -186,6 +200,8 @@ fn a_canary_is_retried_without_touching_its_template() {
     assert_eq!((restart.target.kind.as_str(), restart.status), ("Canary", true));
     merge(&mut story[CANARY], restart.patch);
     assert!(matches!(finding(&story), Some(Finding::Live(Progress { analysis_began: None, paused: false, .. }))));
+    story[CANARY]["spec"]["analysis"]["webhooks"] = json!([{"type": "confirm-rollout"}]);
+    assert!(matches!(finding(&story), Some(Finding::Live(Progress { paused: true, .. }))), "a gate is no stall");
 }
 
 fn release() -> Vec<Value> {
