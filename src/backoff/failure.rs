@@ -29,26 +29,9 @@ impl Failure {
         }
     }
 
-    /// A conflict is transient, so a call that writes on a condition must read again before it writes.
-    pub fn of_kubernetes(error: &kube::Error) -> Self {
-        match error {
-            // A webhook chooses the status of its denial, and may choose 500.
-            kube::Error::Api(status) if status.message.contains("denied the request") => Self::Permanent,
-            kube::Error::Api(status) => {
-                let seconds = status.details.as_ref().map(|details| details.retry_after_seconds).filter(|s| *s > 0);
-                let asked = seconds.map(|seconds| Duration::from_secs(seconds.into()));
-                match status.code {
-                    409 if status.reason == "Conflict" => Self::Transient,
-                    429 => Self::RateLimited(asked),
-                    500.. if asked.is_some() => Self::RateLimited(asked),
-                    code => Self::of_http(code, &HeaderMap::new(), "", Timestamp::UNIX_EPOCH),
-                }
-            }
-            kube::Error::HyperError(_) | kube::Error::Service(_) | kube::Error::ReadEvents(_) => {
-                Self::of_connection(error)
-            }
-            _ => Self::Permanent,
-        }
+    /// An admission webhook chooses the status of its denial, and may choose a 5xx.
+    pub fn of_kubernetes(status: u16, headers: &HeaderMap, message: &str, now: Timestamp) -> Self {
+        if message.contains("denied the request") { Self::Permanent } else { Self::of_http(status, headers, "", now) }
     }
 
     /// A call that got no reply. A certificate that is not trusted now will not be in a second.

@@ -2,7 +2,6 @@ use std::cell::Cell;
 
 use http::HeaderMap;
 use jiff::Timestamp;
-use serde_json::json;
 
 use super::*;
 
@@ -18,8 +17,8 @@ fn http(status: u16, headers: &[(&'static str, &str)], message: &str) -> Failure
     Failure::of_http(status, &headers, message, Timestamp::from_second(NOW).unwrap())
 }
 
-fn kubernetes(status: serde_json::Value) -> Failure {
-    Failure::of_kubernetes(&kube::Error::Api(serde_json::from_value(status).unwrap()))
+fn kubernetes(status: u16, message: &str) -> Failure {
+    Failure::of_kubernetes(status, &HeaderMap::new(), message, Timestamp::UNIX_EPOCH)
 }
 
 fn instant() -> BackoffConfig {
@@ -53,20 +52,12 @@ fn rate_limits_say_how_long_to_wait() {
 #[test]
 fn a_webhooks_timeout_is_repeated_and_its_denial_is_not() {
     let timeout = r#"Internal error occurred: failed calling webhook "policy": Post "https://x?timeout=10s": timeout"#;
-    assert_eq!(kubernetes(json!({"code": 500, "message": timeout})), Failure::Transient);
+    assert_eq!(kubernetes(500, timeout), Failure::Transient);
     for code in [400, 403, 500] {
         let denial = r#"admission webhook "policy" denied the request: timeout must be set"#;
-        assert_eq!(kubernetes(json!({"code": code, "message": denial})), Failure::Permanent);
+        assert_eq!(kubernetes(code, denial), Failure::Permanent);
     }
-}
-
-#[test]
-fn kubernetes_conflicts_and_throttling_are_repeated() {
-    assert_eq!(kubernetes(json!({"code": 409, "reason": "Conflict"})), Failure::Transient);
-    assert_eq!(kubernetes(json!({"code": 409, "reason": "AlreadyExists"})), Failure::Permanent);
-    assert_eq!(kubernetes(json!({"code": 403, "message": "rate limit is forbidden"})), Failure::Permanent);
-    let throttled = json!({"code": 429, "details": {"retryAfterSeconds": 2}});
-    assert_eq!(kubernetes(throttled), Failure::RateLimited(Some(seconds(2))));
+    assert_eq!(kubernetes(403, "rate limit is forbidden"), Failure::Permanent);
 }
 
 #[test]

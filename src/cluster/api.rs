@@ -1,6 +1,7 @@
 //! Calls to one Kubernetes API server, each with a deadline and trueup's backoff.
 
 use std::collections::BTreeMap;
+use std::io::IsTerminal;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use crate::model::text::code;
 use crate::model::{Json, Kind, Object};
 
 const PAGE: usize = 500;
+const LOGIN: Duration = Duration::from_secs(60);
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 /// The kinds that come from CRDs, which a cluster may lack or serve at an older version.
@@ -55,8 +57,10 @@ impl Api {
     pub async fn connect(context: Option<&str>, config: &Config) -> Result<Self, Error> {
         let name =
             context.map_or_else(|| "the cluster".into(), |context| format!("the cluster of context {}", code(context)));
-        let failed =
-            |error: &dyn std::error::Error| Error::Connect { cluster: name.clone(), problem: code(in_full(error)) };
+        let failed = |error: &(dyn std::error::Error + 'static)| Error::Connect {
+            cluster: name.clone(),
+            problem: code(in_full(error)),
+        };
         let options = KubeConfigOptions { context: context.map(str::to_owned), ..Default::default() };
         let file = config.cluster.kubeconfig.as_deref();
         let chosen =
@@ -74,8 +78,16 @@ impl Api {
         settings.default_retry = false;
         // Fails only when a provider is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        // This runs the kubeconfig's credential plugin, which may wait for a login that only a person can give.
+        let patience = if std::io::stdin().is_terminal() { Duration::MAX } else { LOGIN };
+        let client = tokio::task::spawn_blocking(move || kube::Client::try_from(settings).map_err(Box::new));
+        let late = |_| Error::Connect {
+            cluster: name.clone(),
+            problem: format!("the kubeconfig's credential plugin gave nothing in {} s", LOGIN.as_secs()),
+        };
+        let client = tokio::time::timeout(patience, client).await.map_err(late)?.map_err(|error| failed(&error))?;
         Ok(Self {
-            client: kube::Client::try_from(settings).map_err(|error| failed(&error))?,
+            client: client.map_err(|error| failed(&*error))?,
             name,
             timeout: config.cluster.timeout.std(),
             backoff: Backoff::new(&config.backoff),
@@ -239,12 +251,7 @@ impl Api {
         let explained = serde_json::from_slice::<Value>(&bytes).unwrap_or_default();
         let message = explained.text("/message").or(head.status.canonical_reason()).unwrap_or_default();
         let status = head.status.as_u16();
-        // An admission webhook chooses the status of its denial, and may choose a 5xx.
-        let kind = if message.contains("denied the request") {
-            backoff::Failure::Permanent
-        } else {
-            backoff::Failure::of_http(status, &head.headers, "", jiff::Timestamp::now())
-        };
+        let kind = backoff::Failure::of_kubernetes(status, &head.headers, message, jiff::Timestamp::now());
         Err(Failure::Status { status, message: message.into(), kind })
     }
 
@@ -254,9 +261,11 @@ impl Api {
 }
 
 fn unanswered(error: kube::Error) -> Failure {
-    match backoff::Failure::of_kubernetes(&error) {
-        backoff::Failure::Permanent => Failure::Invalid(in_full(&error)),
-        _ => Failure::Lost(in_full(&error)),
+    let on_the_way = matches!(error, kube::Error::HyperError(_) | kube::Error::Service(_));
+    if on_the_way && backoff::Failure::of_connection(&error) != backoff::Failure::Permanent {
+        Failure::Lost(in_full(&error))
+    } else {
+        Failure::Invalid(in_full(&error))
     }
 }
 

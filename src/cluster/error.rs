@@ -1,5 +1,8 @@
 //! Why a cluster or a snapshot could not be read.
 
+use kube::client::AuthError;
+use kube::config::KubeconfigError;
+
 use crate::backoff;
 use crate::model::text::code;
 
@@ -62,7 +65,10 @@ impl Error {
 }
 
 /// An error with its causes, which is where HTTP clients keep the part that matters.
-pub fn in_full(error: &dyn std::error::Error) -> String {
+pub fn in_full(error: &(dyn std::error::Error + 'static)) -> String {
+    if let Some(text) = std::iter::successors(Some(error), |cause| cause.source()).find_map(without_credentials) {
+        return text;
+    }
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
         if !text.contains(&cause) {
@@ -70,4 +76,20 @@ pub fn in_full(error: &dyn std::error::Error) -> String {
         }
     }
     text
+}
+
+/// kube's own words for these quote the kubeconfig, or what its credential plugin printed.
+fn without_credentials(error: &(dyn std::error::Error + 'static)) -> Option<String> {
+    if let Some(KubeconfigError::Parse(cause)) = error.downcast_ref() {
+        let place = cause.location().map(|place| format!(" at line {}", place.line())).unwrap_or_default();
+        return Some(format!("the kubeconfig is malformed{place}"));
+    }
+    match error.downcast_ref()? {
+        AuthError::AuthExecParse(_) => Some("the kubeconfig's credential plugin printed no ExecCredential".into()),
+        AuthError::AuthExecRun { cmd, out } => {
+            let complaint = String::from_utf8_lossy(&out.stderr);
+            Some(format!("the kubeconfig's credential plugin {cmd} ended with {}. {complaint}", out.status))
+        }
+        _ => None,
+    }
 }

@@ -143,6 +143,30 @@ async fn a_server_that_never_answers_meets_the_deadline() {
 }
 
 #[tokio::test]
+async fn a_broken_kubeconfig_or_credential_plugin_is_named_without_its_token() {
+    let with_plugin = |script: &str| {
+        let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script], "interactiveMode": "Never"});
+        json!({
+            "current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": {"server": "https://127.0.0.1:1"}}],
+            "users": [{"name": "u", "user": {"exec": exec}}],
+        })
+        .to_string()
+    };
+    for (kubeconfig, words) in [
+        ("users:\n- name: u\n  user:\n    token: hunter2\n   as: x\n".to_owned(), "malformed at line 5"),
+        (with_plugin("echo hunter2; echo log in first >&2; exit 1"), "log in first"),
+        (with_plugin("echo '{\"status\": {\"token\": \"hunter2\"'"), "no ExecCredential"),
+    ] {
+        let (file, mut config) = (tempfile::NamedTempFile::new().unwrap(), Config::default());
+        std::fs::write(&file, kubeconfig).unwrap();
+        config.cluster.kubeconfig = Some(file.path().into());
+        let error = open(&config, None).await.remove(0).err().unwrap().to_string();
+        assert!(error.contains(words) && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn an_abort_that_does_not_stick_is_not_confirmed() {
     let Some(kube) = kube() else { return };
     let story = Incident::new("unstuck", URL);
