@@ -114,8 +114,7 @@ impl Api {
         if let Some(secret) = bearer {
             message = message.replace(secret.expose_secret(), "[token]");
         }
-        // GraphQL reports even a rate limit under a status of success.
-        let status = if errors.iter().any(|error| error["type"] == "RATE_LIMITED") { 429 } else { reply.status };
+        let status = errors.iter().find_map(graphql_status).filter(|_| succeeded).unwrap_or(reply.status);
         let failure = Failure::of_http(status, &reply.headers, &message, jiff::Timestamp::now());
         Err(Error::Status { call: reply.call, status, message: code(message), failure })
     }
@@ -157,6 +156,15 @@ impl Api {
         let client = self.network.client()?;
         let builder = Octocrab::builder().base_uri(self.site.root().origin().ascii_serialization());
         builder.and_then(|builder| builder.build_with_reqwest(client)).map_err(|error| network::root_cause(&error))
+    }
+}
+
+/// GraphQL reports even a rate limit or its own fault under a status of success.
+fn graphql_status(error: &Value) -> Option<u16> {
+    match error["type"].as_str() {
+        Some("RATE_LIMITED" | "RATE_LIMIT") => Some(429),
+        Some("INTERNAL" | "SERVICE_UNAVAILABLE") => Some(503),
+        _ => error["message"].as_str()?.starts_with("Something went wrong").then_some(500),
     }
 }
 

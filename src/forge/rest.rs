@@ -235,11 +235,15 @@ impl Repository<'_> {
                 None => people.push(name),
             }
         }
-        if !(people.is_empty() && teams.is_empty()) {
-            let fields = json!({"reviewers": people, "team_reviewers": teams});
-            self.write(Method::POST, &format!("/pulls/{number}/requested_reviewers"), fields).await?;
+        // Apart, because few credentials may see teams, and one name that is refused fails its whole request.
+        let mut outcome = Ok(());
+        for (field, names) in [("team_reviewers", teams), ("reviewers", people)] {
+            if !names.is_empty() {
+                let path = format!("/pulls/{number}/requested_reviewers");
+                outcome = outcome.and(self.write(Method::POST, &path, json!({field: names})).await.map(drop));
+            }
         }
-        Ok(())
+        outcome
     }
 
     pub async fn may_write(&self, author: &Author) -> Result<bool, Error> {

@@ -16,6 +16,8 @@ pub struct WirePull {
     pub node_id: Option<String>,
     /// GitHub only.
     pub auto_merge: Option<IgnoredAny>,
+    /// GitHub only, and not in lists.
+    pub mergeable_state: Option<String>,
     base: Side,
     html_url: String,
     title: String,

@@ -4,6 +4,7 @@ use http::Method;
 use serde_json::json;
 
 use super::mutate;
+use crate::backoff::Failure;
 use crate::forge::rest::Repository;
 use crate::forge::wire::WirePull;
 use crate::forge::{AutoMerge, Error, MergeMethod, Pull, State, method_name};
@@ -27,9 +28,7 @@ pub async fn enable(at: &Repository<'_>, pull: &Pull, method: MergeMethod) -> Re
     let method = method_name(method);
     let input = json!({"pullRequestId": id, "mergeMethod": method.to_uppercase(), "expectedHeadOid": pull.head});
     let result = match mutate(at, "enablePullRequestAutoMerge", input).await {
-        // GitHub schedules nothing that could merge now. Only on that word does trueup merge directly, because an
-        // administrator's token could do so past branch protection.
-        Err(error) if error.says("clean status") => {
+        Err(error) if nothing_to_wait_for(at, pull.number, &error).await? => {
             let fields = json!({"sha": pull.head, "merge_method": method});
             at.write(Method::PUT, &format!("/pulls/{}/merge", pull.number), fields).await.map(|_| AutoMerge::Merged)
         }
@@ -40,6 +39,25 @@ pub async fn enable(at: &Repository<'_>, pull: &Pull, method: MergeMethod) -> Re
     // The refusal may be of a repeat, after a lost reply.
     let (_, enabled, now) = read(at, pull.number).await?;
     Ok(arranged(enabled, &now).unwrap_or(AutoMerge::Declined(reason)))
+}
+
+/// GitHub schedules nothing that could merge now. Only on its word for that does trueup merge directly, because an
+/// administrator's token could do so past branch protection.
+async fn nothing_to_wait_for(at: &Repository<'_>, number: u64, refusal: &Error) -> Result<bool, Error> {
+    // In the last two, only a check that is not required, or a hook of the server, is still to come.
+    const MERGEABLE: [&str; 3] = ["clean", "unstable", "has_hooks"];
+    if !refusal.says("protected branch rules not configured") {
+        return Ok(MERGEABLE.iter().any(|state| refusal.says(&format!("in {state} status"))));
+    }
+    // That says nothing of rulesets.
+    let call = at.call(Method::GET, &format!("/pulls/{number}"), None);
+    match at.send(&call).await?.json::<WirePull>()?.mergeable_state.as_deref() {
+        None | Some("unknown") => {
+            let message = "GitHub does not know yet whether it can be merged".into();
+            Err(Error::Status { call: call.name, status: 200, message, failure: Failure::Transient })
+        }
+        Some(state) => Ok(MERGEABLE.contains(&state)),
+    }
 }
 
 pub async fn disable(at: &Repository<'_>, number: u64) -> Result<(), Error> {

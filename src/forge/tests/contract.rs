@@ -7,6 +7,7 @@ on_both!(
     a_pull_request_is_opened_once_updated_and_closed,
     a_merge_shows_even_when_its_branch_is_gone,
     every_page_is_read_and_a_closed_one_is_found_among_many,
+    a_base_may_have_a_slash,
     a_stranger_cannot_pass_for_trueup,
     a_lost_reply_creates_nothing_twice,
     a_branch_that_is_not_yet_visible_is_waited_for,
@@ -85,6 +86,16 @@ async fn every_page_is_read_and_a_closed_one_is_found_among_many(world: World) {
     others.iter().for_each(|body| hosted.comment(Who::Owner, last, body));
     let comments = forge.comments(repo, last).await.unwrap();
     assert_eq!(comments.iter().map(|comment| &comment.body).collect::<Vec<_>>(), others);
+}
+
+async fn a_base_may_have_a_slash(world: World) {
+    const BASE: &str = "env/prod";
+    world.hosted.push_refs(&[&format!("main:refs/heads/{BASE}")]);
+    world.hosted.await_branch(BASE);
+    let forge = world.forge();
+    world.publish(&*forge, &NewPull { base: BASE.into(), ..new_pull(BRANCH) }).await;
+    assert_eq!(numbers(forge.pulls_of(&world.repo, BASE, BRANCH).await), [1]);
+    assert_eq!(forge.required_checks(&world.repo, BASE).await.unwrap(), [""; 0]);
 }
 
 async fn a_stranger_cannot_pass_for_trueup(world: World) {

@@ -154,9 +154,39 @@ async fn a_repository_that_forbids_auto_merge_is_not_merged_into() {
     world.server.fake().with(&world.hosted.slug, |held| held.allows_auto_merge = false);
     let limited = json!({"errors": [{"type": "RATE_LIMITED", "message": "API rate limit exceeded"}]});
     world.server.fail("POST", "/graphql", Fault::Reply(Response::new(200, &limited).with("retry-after", 0)));
+    let broken = json!({"errors": [{"message": "Something went wrong while executing your query"}]});
+    world.server.fail("POST", "/graphql", Fault::Reply(Response::new(200, &broken)));
     let outcome = forge.ensure_auto_merge(&world.repo, &pull, MergeMethod::Merge).await.unwrap();
     assert_eq!(outcome, AutoMerge::Declined("`Auto merge is not allowed for this repository`".into()));
     assert_eq!(world.hosted.pulls()[0].state, "open");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_refusal_to_schedule_leads_to_a_merge_only_when_protection_allows_it() {
+    for (refusal, is_ruled, state) in [
+        ("Pull request Pull request is in unstable status", false, "merged"),
+        ("Pull request Protected branch rules not configured for this branch", false, "merged"),
+        ("Pull request Protected branch rules not configured for this branch", true, "open"),
+    ] {
+        let Some(world) = World::github() else { return };
+        let forge = world.forge();
+        let pull = world.publish(&*forge, &new_pull(BRANCH)).await;
+        world.server.fake().with(&world.hosted.slug, |held| held.ruled.extend(is_ruled.then(|| "render".into())));
+        let reply = json!({"errors": [{"type": "UNPROCESSABLE", "message": refusal}]});
+        world.server.fail("POST", "/graphql", Fault::Reply(Response::new(200, &reply)));
+        forge.ensure_auto_merge(&world.repo, &pull, MergeMethod::Squash).await.unwrap();
+        assert_eq!(world.hosted.pulls()[0].state, state, "{refusal}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_team_that_cannot_be_asked_keeps_no_person_from_being_asked() {
+    let Some(world) = World::github() else { return };
+    let forge = world.forge();
+    world.publish(&*forge, &new_pull(BRANCH)).await;
+    world.server.fail("POST", "/requested_reviewers", Fault::status(422, "Could not resolve to a node"));
+    forge.request_reviewers(&world.repo, 1, &["acme".into(), "acme/on-call".into()]).await.unwrap_err();
+    assert_eq!(world.hosted.pulls()[0].reviewers, ["acme"]);
 }
 
 #[tokio::test]
@@ -203,5 +233,21 @@ fn the_fake_notices_calls_that_break_the_description() {
         Request::new(method, &target, &authorization, &body).send(world.server.port);
         let violations = world.server.fake().take_violations();
         assert!(violations.len() == 1 && violations[0].contains(expected), "{violations:?}");
+    }
+}
+
+#[test]
+fn the_fake_notices_mutations_that_break_the_schema() {
+    let Some(schema) = crate::support::forge::github::graphql::Schema::load() else { return };
+    for (kind, input, expected) in [
+        ("UpdateRefs", json!({"pullRequestId": "1"}), "does not take"),
+        ("EnablePullRequestAutoMerge", json!({}), "is missing"),
+        ("EnablePullRequestAutoMerge", json!({"pullRequestId": "1", "mergeMethod": "squash"}), "no squash"),
+        ("EnablePullRequestAutoMerge", json!({"pullRequestId": "1", "headOid": "a"}), "no headOid"),
+    ] {
+        let query =
+            format!("mutation($input: {kind}Input!) {{ enablePullRequestAutoMerge(input: $input) {{ actor }} }}");
+        let violation = schema.check(&json!({"query": query, "variables": {"input": input}})).unwrap_err();
+        assert!(violation.contains(expected), "{violation}");
     }
 }

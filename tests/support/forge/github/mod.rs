@@ -1,7 +1,8 @@
-//! A GitHub Enterprise Server in miniature. Its git is real, and its REST calls are checked against GitHub's description.
+//! A GitHub Enterprise Server in miniature. Its git is real, and its calls are checked against GitHub's descriptions.
 
 mod app;
 mod commits;
+pub mod graphql;
 mod openapi;
 mod pulls;
 mod repository;
@@ -116,6 +117,8 @@ impl GitHub {
     pub(super) fn answer(&self, request: &Request) -> Response {
         let mut state = self.state.lock().unwrap();
         if request.path() == "/api/graphql" {
+            let violation = graphql::Schema::load().and_then(|schema| schema.check(&request.json()).err());
+            self.violations.lock().unwrap().extend(violation);
             return state.graphql(request);
         }
         let Some(path) = request.path().strip_prefix("/api/v3") else { return state.git(request) };
@@ -214,7 +217,7 @@ impl State {
         Some((format!("/repos/{{owner}}/{{repo}}{route}"), reply.unwrap_or_else(|refusal| refusal)))
     }
 
-    /// Only the mutations that trueup uses. Nothing checks these against GitHub's schema.
+    /// Only the mutations that trueup uses.
     fn graphql(&mut self, request: &Request) -> Response {
         let body = request.json();
         let (query, input) = (body["query"].as_str().unwrap(), &body["variables"]["input"]);

@@ -15,7 +15,11 @@ pub const ROUTES: &[(&str, &str, Handler)] = &[
     ("GET", "/pulls", list),
     ("POST", "/pulls", create),
     ("GET", "/pulls/{pull_number}", |call| {
-        on_pull(call, |call, index| Response::new(200, &show(call.repository, index)))
+        on_pull(call, |call, index| {
+            let mut pull = show(call.repository, index);
+            pull["mergeable_state"] = if call.repository.is_blocked(index) { "blocked" } else { "clean" }.into();
+            Response::new(200, &pull)
+        })
     }),
     ("PATCH", "/pulls/{pull_number}", |call| on_pull(call, edit)),
     ("PUT", "/pulls/{pull_number}/merge", |call| on_pull(call, merge)),
