@@ -22,7 +22,8 @@ impl Proved {
     /// Rollbacks that need the same edit share one, even when they are in different clusters.
     pub fn all_in<'a>(repo: &RepoUrl, readings: impl Iterator<Item = &'a Reading<'a>>) -> Vec<Self> {
         let mut all: Vec<Self> = Vec::new();
-        for (reading, workload) in readings.flat_map(|reading| reading.workloads.values().map(move |it| (reading, it))) {
+        for (reading, workload) in readings.flat_map(|reading| reading.workloads.values().map(move |it| (reading, it)))
+        {
             let (Some(proof), Some(incident)) = (workload.proof(), &workload.incident) else { continue };
             let revert = proof.revert();
             if revert.base.repo != *repo {

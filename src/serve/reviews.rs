@@ -2,9 +2,11 @@
 //! back changes. It runs beside the passes, and never delays one.
 
 use std::collections::BTreeSet;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
@@ -121,8 +123,8 @@ pub async fn run(session: &Session, shared: &Shared) {
                     continue;
                 }
                 _ if shared.passes.last().is_blind() => Err(Failure::Transient("no cluster can be read".into())),
-                Errand::Commands(number) => commands.answer(&repo, number).await,
-                Errand::Check => round.check(&repo, &shared.passes.last()).await,
+                Errand::Commands(number) => contained(commands.answer(&repo, number)).await,
+                Errand::Check => contained(round.check(&repo, &shared.passes.last())).await,
             };
             match done {
                 Ok(()) => tracing::debug!(repository = repo.key(), "reviewed: {errand:?}"),
@@ -137,9 +139,20 @@ pub async fn run(session: &Session, shared: &Shared) {
     }
 }
 
+/// Anyone can open a pull request, and one that trips a bug must not end the reverts with it at every start.
+async fn contained(review: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let panicked = |_| Err(Failure::Lasting("the review ended in a panic, which is a bug in trueup".into()));
+    AssertUnwindSafe(review).catch_unwind().await.unwrap_or_else(panicked)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn a_review_that_panics_fails_alone_and_is_not_repeated_at_once() {
+        assert!(matches!(contained(async { panic!("a bug") }).await, Err(Failure::Lasting(_))));
+    }
 
     #[test]
     fn the_inbox_holds_an_errand_once_and_refuses_more_than_its_limit() {

@@ -131,9 +131,10 @@ fn next_steps(args: &CreateArgs, directory: &Directory, app: &NewApp, install: &
 
 2. Run it in your cluster, from a checkout of trueup:
 
+     docker build --tag REGISTRY/trueup:{version} . && docker push REGISTRY/trueup:{version}
      kubectl create namespace trueup
      kubectl -n trueup create secret generic trueup --from-file={path}
-     helm install trueup config/chart -n trueup --set mode=controller{value}
+     helm install trueup config/chart -n trueup --set mode=controller,image.repository=REGISTRY/trueup{value}
 
    Or try it from here:
 
@@ -141,6 +142,7 @@ fn next_steps(args: &CreateArgs, directory: &Directory, app: &NewApp, install: &
      trueup serve --dry-run{flag}
 ",
         id = app.id,
+        version = env!("CARGO_PKG_VERSION"),
         key = credentials::KEY,
     )
 }

@@ -105,7 +105,9 @@ impl Publisher<'_> {
     /// Never optional: the forge would go on to merge what is no longer proved, or no longer wanted.
     async fn stop_merge(&self, pull: &Pull) -> Result<()> {
         self.remote.auto_merge(pull, None).await.map_err(|failure| match failure {
-            Failure::Rejected(why) => Failure::Rejected(format!("Turn its auto-merge off, which trueup could not: {why}")),
+            Failure::Rejected(why) => {
+                Failure::Rejected(format!("Turn its auto-merge off, which trueup could not: {why}"))
+            }
             unavailable => unavailable,
         })
     }
