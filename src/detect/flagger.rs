@@ -73,6 +73,13 @@ fn failed(canary: &Object, objects: &Objects, cluster: &str) -> Result<Option<Fi
         let reason = "it failed because its primary is unhealthy, which says nothing against the new version";
         return Ok(Some(Finding::NoRollback(reason.into())));
     };
+    let is_down = number(primary, "/spec/replicas") == Some(0)
+        || condition(primary, "Progressing")["reason"] == "ProgressDeadlineExceeded";
+    // Unsettled, so that a primary that is scaled down for the night closes no revert.
+    if is_down && cause.detail.is_empty() {
+        let reason = "its primary is down, and no Event says whether that or the new version failed it";
+        return Ok(Some(Finding::Unsettled(reason.into())));
+    }
     if !configs.is_empty() {
         remarks
             .push("Flagger analyses every change to a tracked ConfigMap, so the revert starts one more canary.".into());

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::analysis::finite;
-use super::read::{self, Event, condition, number, time};
+use super::read::{self, Event, number, time};
 use super::{flagger, scrub};
 use crate::model::{Analysis, Cause, Measurement, Metric, Object, Objects, Phase, Trigger};
 use crate::triage;
@@ -36,10 +36,7 @@ pub fn cause(canary: &Object, primary: &Object, objects: &Objects, at: Timestamp
     if let (None, Some(message)) = (threshold, last(&NOT_READY)) {
         return explained(Trigger::Deadline, message).filter(|_| !message.contains(&format!("{}.", primary.name())));
     }
-    // The primary still shows it once the Events have expired.
-    let is_down = number(primary, "/spec/replicas") == Some(0)
-        || condition(primary, "Progressing")["reason"] == "ProgressDeadlineExceeded";
-    if threshold.is_none() && (is_down || last(&["primary deployment is scaled to zero"]).is_some()) {
+    if threshold.is_none() && last(&["primary deployment is scaled to zero"]).is_some() {
         return None;
     }
     if threshold.is_none() && flagger::has_webhook(canary, "rollback") {

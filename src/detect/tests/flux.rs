@@ -135,13 +135,13 @@ fn a_failed_promotion_or_an_unhealthy_primary_is_no_rollback() {
 }
 
 #[test]
-fn a_primary_that_is_down_explains_only_a_failure_that_nothing_else_does() {
+fn a_primary_that_is_down_puts_a_failure_in_doubt_once_its_events_have_expired() {
     let late = json!({"conditions": [{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]});
     for down in [json!({"spec": {"replicas": 0}}), json!({"status": late})] {
         let (mut expired, mut measured) = (canary(), with_events(&[(0, THRESHOLD)]));
         merge(&mut expired[PRIMARY], down.clone());
         merge(&mut measured[PRIMARY], down);
-        assert_no_rollback(&expired, "primary is unhealthy");
+        assert_unsettled(&expired, "primary is down");
         assert_eq!(incident(&measured).rollback.cause.trigger, Trigger::Analysis);
     }
 }
