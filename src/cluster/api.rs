@@ -130,6 +130,18 @@ impl Api {
         Ok(())
     }
 
+    /// A server that is starting answers before it lists every CRD, which must not pass for a workload that is gone.
+    pub async fn ensure_absence_is_real(&self, kind: Kind) -> Result<(), Error> {
+        if self.api_version(kind).is_some() {
+            return Ok(());
+        }
+        match self.fetch("/readyz").await {
+            // A proxy in front of the server may not pass the question on.
+            Ok(_) | Err(Failure::Status { status: 403 | 404, .. }) => self.discover().await,
+            Err(failure) => Err(self.error(&format!("confirm that there are no {}", kind.plural), failure)),
+        }
+    }
+
     pub fn skips(&self, kind: Kind) -> bool {
         self.skipped.iter().any(|skipped| skipped.eq_ignore_ascii_case(kind.name))
     }

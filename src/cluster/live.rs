@@ -80,6 +80,7 @@ impl Live {
             seen.ledger = self.ledger().await;
         }
         for kind in detect::WORKLOADS.into_iter().filter(|kind| workload.is(*kind)) {
+            self.api.ensure_absence_is_real(kind).await?;
             seen.objects.extend(self.api.get(kind, &workload.namespace, &workload.name).await?);
         }
         let mut failures = details::read(&self.api, &mut seen, Depth::Pass, &self.config).await;

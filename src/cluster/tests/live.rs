@@ -127,19 +127,49 @@ async fn a_context_that_cannot_be_read_hides_no_other() {
     assert!(connect(&config).await.observe().await.unwrap_err().to_string().contains("401"));
 }
 
+/// With no backoff. The kubeconfig lasts as long as the file.
+fn config_for(server: &str) -> (Config, tempfile::NamedTempFile) {
+    let kubeconfig = json!({
+        "current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": server}}],
+    });
+    let (file, mut config) = (tempfile::NamedTempFile::new().unwrap(), Config::default());
+    std::fs::write(&file, kubeconfig.to_string()).unwrap();
+    (config.cluster.kubeconfig, config.backoff.enabled) = (Some(file.path().into()), false);
+    (config, file)
+}
+
 #[tokio::test]
 async fn a_server_that_never_answers_meets_the_deadline() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let kubeconfig = json!({
-        "current-context": "c", "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-        "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", silent.local_addr().unwrap())}}],
-    });
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, kubeconfig.to_string()).unwrap();
-    let mut config = Config::default();
-    (config.cluster.kubeconfig, config.cluster.timeout) = (Some(file.path().into()), "20ms".parse().unwrap());
-    config.backoff.enabled = false;
+    let (mut config, _file) = config_for(&format!("http://{}", silent.local_addr().unwrap()));
+    config.cluster.timeout = "20ms".parse().unwrap();
     assert!(connect(&config).await.observe().await.unwrap_err().to_string().contains("no answer"));
+}
+
+#[test]
+fn a_crd_that_a_starting_server_does_not_list_yet_is_not_taken_for_gone() {
+    let server = crate::support::web::Web::start();
+    server.file("/apis", r#"{"groups": []}"#);
+    server.on("/readyz", |_| http::StatusCode::INTERNAL_SERVER_ERROR);
+    let (config, _file) = config_for(&server.url(""));
+    let (rollout, workload) = (Incident::new("shop", URL).rollout, ObjectRef::new(Kind::ROLLOUT, "shop", "cart"));
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let cluster = connect(&config).await;
+        assert_eq!(cluster.observe().await.unwrap().objects.get(&workload), None);
+        let look = || cluster.live().unwrap().look("prod", &workload);
+        assert!(look().await.unwrap_err().to_string().contains("confirm that there are no rollouts"));
+
+        let version = "argoproj.io/v1alpha1";
+        let groups = json!({"groups": [{"name": "argoproj.io", "versions": [{"groupVersion": version}]}]});
+        let resources = json!({"groupVersion": version, "resources": [{"name": "rollouts"}]});
+        server.file("/readyz", "ok");
+        server.file("/apis", groups.to_string());
+        server.file(&format!("/apis/{version}"), resources.to_string());
+        server.file(&format!("/apis/{version}/namespaces/shop/rollouts/cart"), rollout.to_string());
+        server.file("/apis/apps/v1/namespaces/shop/replicasets", r#"{"metadata": {}}"#);
+        assert!(look().await.unwrap().objects.get(&workload).is_some());
+    });
 }
 
 #[tokio::test]
