@@ -9,6 +9,7 @@ mod controllers;
 mod delivery;
 mod flow;
 mod layouts;
+mod manual;
 mod serve;
 mod sources;
 mod storm;
