@@ -1,6 +1,7 @@
 //! From a rollback to what its revert must bring back.
 
 use super::history::Walk;
+use super::scaling;
 use crate::manifest::{Fields, Path, is_known_field};
 use crate::model::text::code;
 use crate::model::{Change, Checkout, Code, Json, Kind, Object, ObjectRef, Refusal, Release, Revision, Rollback};
@@ -113,6 +114,12 @@ fn release_aspects(
     }
     if aspects.iter().all(|aspect| aspect.delta().is_empty()) {
         return Err(unexplained(&goal.app, &attempt.plan.opaque()));
+    }
+    // New replica counts stay, unless they are all that the release changed.
+    let changed: usize = aspects.iter().map(|aspect| aspect.delta().len()).sum();
+    for values in aspects.iter_mut().filter(|aspect| aspect.part == Part::Values) {
+        values.ignored =
+            Some(scaling::counts(&live, &attempt, values)).filter(|it| it.len() < changed).unwrap_or_default();
     }
     Ok(aspects)
 }

@@ -79,6 +79,12 @@ pub fn note(head: &Scene, edited: &Scene, draft: &Draft, findings: &mut Findings
                     Compare the rest with `helm get values`; merging starts an upgrade.";
         warn("values-unconfirmed", text.into());
     }
+    for values in target.goal.aspects.iter().filter(|aspect| aspect.part == Part::Values && !aspect.ignored.is_empty())
+    {
+        let text =
+            format!("Merging starts a Helm upgrade, because the release's change to {} stays.", list(&values.ignored));
+        warn("starts-a-rollout", text);
+    }
     if app.is(Kind::HELM_RELEASE) {
         let follows_commits = [&now.app].into_iter().chain(&now.lookups).any(|object| {
             ["/spec/chart/spec", "/spec"].iter().any(|spec| object.at(spec)["reconcileStrategy"] == "Revision")

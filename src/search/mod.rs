@@ -11,6 +11,7 @@ mod goal;
 mod hazards;
 mod history;
 mod overrides;
+mod scaling;
 mod settle;
 mod solve;
 mod values;

@@ -136,14 +136,28 @@ fn a_variable_from_a_secret_is_refused_by_name() {
 }
 
 #[test]
-fn a_helm_rollback_gets_all_its_values_back() {
+fn a_helm_rollback_gets_its_values_back_but_keeps_a_replica_count() {
     if !available(&["helm", "kustomize"]) {
         return;
     }
-    let text = format!("{RELEASE}    replicas: <<2|50>>\n    image: {{tag: <<1.4.0|1.5.0>>}}\n");
-    let values = json!({"kind": "Deployment", "replicas": 50, "image": {"tag": "1.5.0"}});
-    let running = ("0.1.0", "image:\n  tag: 1.4.0\nkind: Deployment\nreplicas: 2\n");
-    upgrade(Story::helm(&[]).file("prod/cart.yaml", &text), values, running, ("0.1.0", "other")).reverts().warns(&[]);
+    let text = format!("{RELEASE}    replicas: <+2|50+>\n    env: {{REPLICAS: <<1|3>>}}\n");
+    let values = json!({"kind": "Deployment", "replicas": 50, "env": {"REPLICAS": 3}});
+    let running = ("0.1.0", "env:\n  REPLICAS: 1\nkind: Deployment\nreplicas: 2\n");
+    upgrade(Story::helm(&[]).file("prod/cart.yaml", &text), values, running, ("0.1.0", "other"))
+        .reverts()
+        .warns(&[("starts-a-rollout", "`replicas` stays")]);
+}
+
+#[test]
+fn a_replica_count_goes_back_when_nothing_else_can_have_failed() {
+    if available(&["helm", "kustomize"]) {
+        let text = format!("{RELEASE}    replicas: <<2|50>>\n    image: {{tag: 1.4.0}}\n");
+        let values = json!({"kind": "Deployment", "replicas": 50, "image": {"tag": "1.4.0"}});
+        let running = ("0.1.0", "image:\n  tag: 1.4.0\nkind: Deployment\nreplicas: 2\n");
+        upgrade(Story::helm(&[]).file("prod/cart.yaml", &text), values, running, ("0.1.0", "other"))
+            .reverts()
+            .warns(&[]);
+    }
 }
 
 #[test]
