@@ -41,39 +41,74 @@ pub fn read(path: &Path, config: &Config) -> Result<(String, Vec<u8>), Error> {
 
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Objects, Error> {
     let error = |problem: String| Error::Snapshot { file: file.into(), problem };
-    let documents = documents(bytes).map_err(error)?;
+    let mut text = yaml::decode(bytes).map_err(|cause| error(cause.to_string()))?;
+    // Files that were joined each bring their own byte-order mark.
+    if text.contains("\n\u{feff}") {
+        text = text.replace("\n\u{feff}", "\n").into();
+    }
+    let documents = documents(&text).map_err(error)?;
     if documents.is_empty() {
         // A failed `kubectl get` in a pipe looks like this, and must not pass for a cluster with nothing in it.
         return Err(error("it is empty; write one with `trueup snapshot`".into()));
     }
     let mut objects = Vec::new();
-    for (index, document) in documents.into_iter().enumerate() {
-        flatten(document, &mut objects).map_err(|problem| error(format!("document {}: {problem}", index + 1)))?;
-    }
+    flatten(documents.into(), &mut objects).map_err(|flaw| error(flaw.describe(&text)))?;
     Ok(objects.into_iter().collect())
 }
 
-fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
-    let text = yaml::decode(bytes).map_err(|error| error.to_string())?;
+fn documents(text: &str) -> Result<Vec<Value>, String> {
     if !text.trim_start().starts_with(['{', '[']) {
-        return yaml::documents(bytes).map_err(|error| error.to_string());
+        return yaml::own_documents(text.as_bytes()).map_err(|error| error.to_string());
     }
-    let json: Result<_, _> = serde_json::Deserializer::from_str(&text).into_iter().collect();
+    let json: Result<_, _> = serde_json::Deserializer::from_str(text).into_iter().collect();
     // YAML may open with a brace too. Where JSON is merely cut short, trying it would only take long.
     json.or_else(|error| {
-        let as_yaml = (!error.is_eof()).then(|| yaml::documents(bytes).ok()).flatten();
+        let as_yaml = (!error.is_eof()).then(|| yaml::own_documents(text.as_bytes()).ok()).flatten();
         as_yaml.ok_or_else(|| error.to_string())
     })
 }
 
-fn flatten(mut value: Value, objects: &mut Vec<Object>) -> Result<(), String> {
+struct Flaw {
+    /// The index of its document, and then of its item in each list.
+    path: Vec<usize>,
+    problem: &'static str,
+}
+
+impl Flaw {
+    fn at(mut self, index: usize) -> Self {
+        self.path.insert(0, index);
+        self
+    }
+
+    fn describe(&self, text: &str) -> String {
+        let names = std::iter::once("document").chain(std::iter::repeat("item"));
+        let place: String = names.zip(&self.path).map(|(name, index)| format!("{name} {}: ", index + 1)).collect();
+        let line = self.line(text).map(|line| format!("line {line}: ")).unwrap_or_default();
+        format!("{line}{place}{}", self.problem)
+    }
+
+    /// Values do not know their lines, so the text is read again.
+    fn line(&self, text: &str) -> Option<usize> {
+        let (roots, (document, items)) = (yaml::parse(text).ok()?, self.path.split_first()?);
+        let node = items.iter().try_fold(roots.get(*document)?, |node, index| {
+            Some(&node.entry("items").map_or(node, |list| &list.value).entries().get(*index)?.value)
+        })?;
+        Some(1 + text.get(..node.span.start)?.matches('\n').count())
+    }
+}
+
+fn flatten(mut value: Value, objects: &mut Vec<Object>) -> Result<(), Flaw> {
+    let flaw = |problem| Err(Flaw { path: Vec::new(), problem });
     if let Value::Array(items) = value {
-        return items.into_iter().try_for_each(|item| flatten(item, objects));
+        return items
+            .into_iter()
+            .enumerate()
+            .try_for_each(|(index, item)| flatten(item, objects).map_err(|flaw| flaw.at(index)));
     }
     let kind = value["kind"].as_str().unwrap_or_default();
     if let Some(item_kind) = kind.strip_suffix("List").filter(|_| value["metadata"]["name"].is_null()) {
         if value["metadata"]["continue"].as_str().is_some_and(|token| !token.is_empty()) {
-            return Err("the list is only its first page; write the snapshot with `trueup snapshot`".into());
+            return flaw("the list is only its first page; write the snapshot with `trueup snapshot`");
         }
         let (item_kind, api_version) = (item_kind.to_owned(), value["apiVersion"].take());
         let Value::Array(items) = value["items"].take() else { return Ok(()) };
@@ -83,11 +118,14 @@ fn flatten(mut value: Value, objects: &mut Vec<Object>) -> Result<(), String> {
             if item.is_object() && item["kind"].is_null() {
                 (item["kind"], item["apiVersion"]) = (item_kind.as_str().into(), api_version.clone());
             }
-            flatten(item, objects).map_err(|problem| format!("item {}: {problem}", index + 1))
+            flatten(item, objects).map_err(|flaw| flaw.at(index))
         });
     }
     if kind.is_empty() || !value["apiVersion"].is_string() || !value["metadata"]["name"].is_string() {
-        return Err("it is no Kubernetes object, which has `apiVersion`, `kind` and `metadata.name`".into());
+        return flaw(
+            "it is no Kubernetes object, which has `apiVersion`, `kind` and `metadata.name`; write the snapshot with \
+             `trueup snapshot` or `kubectl get -o json`",
+        );
     }
     if kind != "Secret" {
         objects.push(Object::new(value));

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::analysis::finite;
+use super::condition::finite;
 use super::read::{self, Event, number, time};
 use super::{flagger, scrub};
 use crate::model::{Analysis, Cause, Measurement, Metric, Object, Objects, Phase, Trigger};

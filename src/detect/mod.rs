@@ -1,6 +1,7 @@
 //! Reads from a controller's objects whether it has rolled a release back, and why.
 
 mod analysis;
+mod condition;
 mod fingerprint;
 mod flagger;
 mod flagger_events;

@@ -9,11 +9,14 @@ const LONGEST: usize = 1000;
 const EXAMINED: usize = 16 * LONGEST;
 
 /// Group 1 stays, and the rest of each match goes.
-const CREDENTIALS: [&str; 6] = [
+const CREDENTIALS: [&str; 9] = [
     r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY-----.*",
     r"(://)[^/\s]+@",
     r"(?i)\b((?:bearer|basic)\s+)[\w.~+/=-]{8,}",
     r#"(?i)((?:key|token|secret|passw(?:or)?d|pwd|credentials?|signature|\bsig|\bauth|authorization|cookie)(?:\\?["'])?\s*[=:]\s*\[?)(?:\\?"[^"]*"|'[^']*'|(?:token\s+)?[^\s"'&,;}\]]+)"#,
+    r#"(?i)((?:key|token|secret|password|signature)%3[AD]|\s--[\w-]*(?:key|token|secret|password)\s+)(?:"[^"]*"|'[^']*'|[^\s"'&]+)"#,
+    r#"(\s(?:-u|--user)[\s=]+["']?)[^\s:]+:[^\s"']+"#,
+    r#"(hooks\.slack\.com/|discord(?:app)?\.com/api/webhooks/|webhook\.office\.com/)[^\s"']+"#,
     r"()\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
     r"()\b(?:gh[pousr]_|github_pat_|glpat-|glsa_|xox[abprs]-|NRAK-|AKIA|ASIA|AIza)[\w-]{12,}",
 ];
@@ -38,7 +41,7 @@ pub fn scrub(text: &str) -> String {
 
 fn may_hold_credentials(text: &str) -> bool {
     let words = "key token secret passw pwd credential sig auth cookie bearer basic @ eyj ghp_ gho_ ghu_ ghs_ ghr_ \
-                 github_pat_ glpat- glsa_ xox nrak- akia asia aiza";
+                 github_pat_ glpat- glsa_ xox nrak- akia asia aiza -u hook";
     let text = text.to_lowercase();
     words.split(' ').any(|word| text.contains(word))
 }
@@ -60,6 +63,10 @@ mod tests {
             r#"500 {"password": "a hunter2 b"}"#,
             r#"500 {\"client_secret\":\"hunter2\"}"#,
             "bad jwt eyJhunter2hunter2.hunter2hunter2.hunter2",
+            "Get http://proxy/?to=%2Fquery%3Fapi_key%3Dhunter2&from=1: EOF",
+            "command smoke --api-token 'a hunter2' failed",
+            "command curl -sf -u admin:hunter2 http://cart-canary failed",
+            r#"Post "https://hooks.slack.com/services/T0/B0/hunter2": EOF"#,
             "ghp_hunter2hunter2hunter2 was refused",
             "-----BEGIN RSA PRIVATE KEY-----\nhunter2",
         ] {

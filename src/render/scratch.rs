@@ -1,6 +1,7 @@
 //! Runs one job in a directory of its own, which holds regular files only and is removed afterwards.
 
 use std::ffi::OsString;
+use std::io::ErrorKind::{ArgumentListTooLong, InvalidInput};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs, io};
@@ -40,26 +41,37 @@ pub fn run(job: &Job, config: &RenderConfig) -> Result<Arc<Output>, Refusal> {
         limits,
     };
     let name = code(program.display());
-    process.run().map(|text| Arc::new(Output::new(text))).map_err(|error| match &error {
-        process::Error::Io(cause) if matches!(cause.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::ArgumentListTooLong) => {
- Refusal::new(Code::RenderFailed, format!("{name} {error}"), "Shorten the app's parameters, and keep NUL out of them.")
-}
-process::Error::Missing | process::Error::Io(_) => {
-            Refusal::new(Code::ToolMissing, format!("{name} {error}"), format!("Install it, or give its path in `{setting}`."))
+    process.run().map(|text| Arc::new(Output::new(text))).map_err(|error| {
+        let reason = format!("{name} {error}");
+        match &error {
+            process::Error::Io(cause) if matches!(cause.kind(), InvalidInput | ArgumentListTooLong) => {
+                Refusal::new(Code::RenderFailed, reason, "Shorten the app's parameters, and keep NUL out of them.")
+            }
+            process::Error::Missing | process::Error::Io(_) => {
+                Refusal::new(Code::ToolMissing, reason, format!("Install it, or give its path in `{setting}`."))
+            }
+            process::Error::TooSlow(_) => {
+                Refusal::new(Code::LimitExceeded, reason, "If the app needs that long, raise `render.timeout`.")
+            }
+            process::Error::TooMuchOutput(_) => {
+                too_large(format!("{name} printed more than {} MiB", MOST_OUTPUT_BYTES >> 20))
+            }
+            process::Error::Failed { stderr, .. } if ran_out_of_memory(stderr) => {
+                too_large(format!("{name} needed more than {} GiB of memory", MOST_MEMORY_BYTES >> 30))
+            }
+            process::Error::Failed { stderr, .. } => Refusal::new(
+                Code::RenderFailed,
+                format!("{reason}: {}", code(scrub(stderr, job, &root))),
+                "Fix the source so that it renders. If its controller can render it, give trueup the same version of \
+                 the tool.",
+            ),
         }
-        process::Error::TooSlow(_) => {
-            Refusal::new(Code::LimitExceeded, format!("{name} {error}"), "If the app needs that long, raise `render.timeout`.")
-        }
-        process::Error::TooMuchOutput(_) => too_large(format!("{name} printed more than {} MiB", MOST_OUTPUT_BYTES >> 20)),
-        process::Error::Failed { stderr, .. } if stderr.starts_with("fatal error: ") && stderr.contains("memory") => {
-            too_large(format!("{name} needed more than {} GiB of memory", MOST_MEMORY_BYTES >> 30))
-        }
-        process::Error::Failed { stderr, .. } => Refusal::new(
-            Code::RenderFailed,
-            format!("{name} {error}: {}", code(scrub(stderr, job, &root))),
-            "Fix the source so that it renders. If its controller can render it, give trueup the same version of the tool.",
-        ),
     })
+}
+
+/// As Go's runtime says it, which may be after the tool's own warnings.
+fn ran_out_of_memory(stderr: &str) -> bool {
+    stderr.lines().any(|line| line.starts_with("fatal error: ") && line.contains("memory"))
 }
 
 /// Without PATH, kustomize cannot run git and helm finds no helper. Without a HOME, neither finds plugins.

@@ -130,7 +130,8 @@ pub fn no_edit(head: &Scene, target: &Target) -> Result<Refusal, Refusal> {
         None => Refusal::new(
             Code::NoEditFound,
             what,
-            "Revert the release by hand. If the checkout is shallow, give trueup its history and run it again.",
+            "Revert the release by hand. If the checkout is shallow, give trueup its history; if the release is old, \
+             raise `git.history_depth`.",
         ),
     })
 }

@@ -15,10 +15,10 @@ pub fn broken(reason: impl Into<String>) -> Refusal {
 pub fn invalid_yaml(path: &str, error: &yaml::Error) -> Refusal {
     let reason = format!("{} cannot be read as YAML: {}", code(path), code(error));
     match error.problem {
-        Problem::TooDeep | Problem::TooManyAliases => {
+        Problem::TooDeep | Problem::TooManyAliases | Problem::TooManyValues | Problem::TooLongValue => {
             Refusal::new(Code::LimitExceeded, reason, "Simplify the file, or revert by hand.")
         }
-        Problem::Syntax(_) | Problem::Encoding => broken(reason),
+        Problem::Syntax(_) | Problem::Encoding | Problem::RepeatedKey => broken(reason),
     }
 }
 

@@ -11,6 +11,7 @@ use crate::model::text::code;
 use crate::model::{Bytes, EntryKind, Files, Object, Refusal, RepoUrl, join, relative};
 use crate::yaml;
 
+/// Of a file that trueup unpacks or expands itself. `git.max_file_mib` limits those in a repository.
 pub const MOST_FILE_BYTES: usize = 16 << 20;
 pub const MOST_BYTES: usize = 128 << 20;
 pub const MOST_FILES: usize = 10_000;
@@ -23,13 +24,14 @@ pub struct Reader {
     files: Cell<usize>,
     bytes: Cell<usize>,
     entries: Cell<usize>,
+    weight: Cell<usize>,
     opaque: RefCell<BTreeSet<String>>,
 }
 
 impl Reader {
     pub fn optional(&self, files: &Files, path: &str) -> Result<Option<Bytes>, Refusal> {
         let Some(content) = files.read(path)? else { return Ok(None) };
-        self.count(path, content.len())?;
+        self.add(path, content.len())?;
         Ok(Some(content))
     }
 
@@ -41,6 +43,20 @@ impl Reader {
         if bytes > MOST_FILE_BYTES {
             return Err(too_large(format!("{} is larger than {} MiB", code(path), MOST_FILE_BYTES >> 20)));
         }
+        self.add(path, bytes)
+    }
+
+    /// Counts parsed values that stay in memory while the app is rendered.
+    pub fn hold<'a>(&self, name: &str, values: impl IntoIterator<Item = &'a Value>) -> Result<(), Refusal> {
+        self.weight.set(self.weight.get() + values.into_iter().map(yaml::weight).sum::<usize>());
+        if self.weight.get() > yaml::MOST_WEIGHT {
+            let most = format!("{} MiB of memory", yaml::MOST_WEIGHT >> 20);
+            return Err(too_large(format!("the app's values take more than {most}, counting up to {}", code(name))));
+        }
+        Ok(())
+    }
+
+    fn add(&self, path: &str, bytes: usize) -> Result<(), Refusal> {
         self.files.update(|files| files + 1);
         self.bytes.update(|total| total + bytes);
         if self.files.get() > MOST_FILES || self.bytes.get() > MOST_BYTES {

@@ -87,7 +87,24 @@ pub fn set(text: &str, document: usize, path: &[Step], value: &Value) -> Option<
         }
         None => return None,
     };
-    (get(parse(&edited).ok()?.get(document)?.value(), path)? == *value).then_some(edited)
+    let [before, after] = [roots, parse(&edited).ok()?].map(|roots| roots.iter().map(Node::value).collect::<Value>());
+    let path = [&[Step::Index(document)], path].concat();
+    (differs_only_at(&before, &after, &path) && get(after, &path)? == *value).then_some(edited)
+}
+
+/// A new entry can take blank lines from a block of text above it, and so change that.
+fn differs_only_at(before: &Value, after: &Value, path: &[Step]) -> bool {
+    match (before, after, path) {
+        (Value::Object(old), Value::Object(new), [Step::Key(key), rest @ ..]) => {
+            let [old_others, new_others] = [old, new].map(|map| map.iter().filter(|(other, _)| *other != key));
+            old_others.eq(new_others) && differs_only_at(&before[key], &after[key], rest)
+        }
+        (Value::Array(old), Value::Array(new), [Step::Index(index), rest @ ..]) => {
+            (0..old.len().max(new.len())).all(|other| other == *index || old.get(other) == new.get(other))
+                && differs_only_at(&before[index], &after[index], rest)
+        }
+        _ => true,
+    }
 }
 
 /// The value at `path`, looking inside a string that holds YAML.

@@ -2,48 +2,64 @@
 
 use std::collections::HashMap;
 
-use serde::Deserialize;
 use serde_json::{Map, Value};
-use yaml_rust2::parser::{Event, Parser, Tag};
+use yaml_rust2::parser::{Event, Tag};
 use yaml_rust2::scanner::TScalarStyle;
 
-use super::{Error, MOST_DEPTH, Problem, decode, scalar};
+use super::events::Events;
+use super::limits::{MOST_DEPTH, MOST_WEIGHT, depth, most_aliased, weight};
+use super::{Error, Problem, decode, lenient, scalar};
 
-/// Bytes of memory that anchors and aliases may copy in one file.
-pub const MOST_ALIASED: usize = 64 << 20;
+/// Stands for a key that is a list or a mapping, which is how `{{ name }}` in a template reads.
+const COMPLEX_KEY: &str = "?";
 
 /// Every document that is not empty. Merge keys are applied, and the last of two equal keys wins.
 pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, Error> {
+    load(bytes, Author::Anyone)
+}
+
+/// The same for the operator's own files, whose size the caller limits. There a repeated key is an error: it means
+/// that two files or sections were pasted together, and one of them would be lost.
+pub fn own_documents(bytes: &[u8]) -> Result<Vec<Value>, Error> {
+    load(bytes, Author::Operator)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Author {
+    Anyone,
+    Operator,
+}
+
+fn load(bytes: &[u8], author: Author) -> Result<Vec<Value>, Error> {
     let text = decode(bytes)?;
-    let mut loader = Loader { parser: Parser::new_from_str(&text), anchors: HashMap::new(), aliased: 0, line: 1 };
-    let mut documents = match loader.stream() {
-        Err(error @ Error { problem: Problem::Syntax(_), .. }) => lenient(&text).ok_or(error)?,
+    let events = Events::new(&text, if author == Author::Operator { usize::MAX } else { MOST_WEIGHT });
+    let loaded = Loader { events, author, anchors: HashMap::new(), aliased: 0 }.stream();
+    let mut documents = match loaded {
+        Err(error @ Error { problem: Problem::Syntax(_) | Problem::TooLongValue, .. }) => {
+            lenient::documents(&text, author).ok_or_else(|| explained(error, &text))?
+        }
         result => result?,
     };
     documents.retain(|document| !document.is_null());
     Ok(documents)
 }
 
-/// go-yaml accepts some indentation that the specification forbids. So does serde_yaml, also a port of libyaml.
-fn lenient(text: &str) -> Option<Vec<Value>> {
-    // Its limit on aliases counts them without weighing them.
-    let aliases = text.split([' ', '\n', '[', ',']).filter(|word| word.starts_with('*') && word.len() > 1).count();
-    if aliases > 0 && text.contains('&') && (aliases > 16 || text.len() > 1 << 18) {
-        return None;
+/// Text copied from a web page or a chat can hold no-break spaces, which look like spaces and are none to YAML.
+fn explained(error: Error, text: &str) -> Error {
+    let misplaced = |line: &str| line.contains(":\u{a0}") || line.trim_start_matches([' ', '-']).starts_with('\u{a0}');
+    match (&error.problem, text.lines().take(error.line).position(misplaced)) {
+        (Problem::Syntax(_), Some(index)) => {
+            Error { line: index + 1, problem: Problem::Syntax("a no-break space stands where a space must".into()) }
+        }
+        _ => error,
     }
-    let read = |document| {
-        let mut value = serde_yaml::Value::deserialize(document).ok()?;
-        value.apply_merge().ok()?;
-        serde_json::to_value(value).ok()
-    };
-    serde_yaml::Deserializer::from_str(text).map(read).collect()
 }
 
 struct Loader<'a> {
-    parser: Parser<std::str::Chars<'a>>,
+    events: Events<'a>,
+    author: Author,
     anchors: HashMap<usize, Value>,
     aliased: usize,
-    line: usize,
 }
 
 impl Loader<'_> {
@@ -59,9 +75,7 @@ impl Loader<'_> {
     }
 
     fn next(&mut self) -> Result<Event, Error> {
-        let (event, mark) = self.parser.next_token()?;
-        self.line = mark.line();
-        Ok(event)
+        Ok(self.events.next()?.0)
     }
 
     fn node(&mut self, event: Event, depth: usize) -> Result<Value, Error> {
@@ -98,51 +112,43 @@ impl Loader<'_> {
     }
 
     fn mapping(&mut self, depth: usize) -> Result<Value, Error> {
-        let mut map = Map::new();
+        let (mut map, mut sources) = (Map::new(), Vec::new());
         loop {
             let (key, merges) = match self.next()? {
-                Event::MappingEnd => return Ok(map.into()),
+                Event::MappingEnd => return Ok(merged(map, sources)),
                 Event::Scalar(key, style, 0, _) => {
                     let merges = key == "<<" && style == TScalarStyle::Plain;
                     (key, merges)
                 }
                 event => match self.node(event, depth + 1)? {
                     Value::String(key) => (key, false),
+                    // Written as JSON, each level of keys within keys would double the backslashes.
+                    Value::Array(_) | Value::Object(_) => (COMPLEX_KEY.into(), false),
                     other => (other.to_string(), false),
                 },
             };
+            if self.author == Author::Operator && map.contains_key(&key) {
+                return Err(self.error(Problem::RepeatedKey));
+            }
             let event = self.next()?;
             match self.node(event, depth + 1)? {
-                Value::Array(sources) if merges => sources.into_iter().for_each(|source| merge(&mut map, source)),
-                source if merges => merge(&mut map, source),
+                source if merges => sources.push(source),
                 value => _ = map.insert(key, value),
             }
         }
     }
 
     /// Counts a copy against the limits.
-    fn charge(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
-        self.aliased += match value {
-            Value::String(text) => size_of::<Value>() + text.len(),
-            // A map allocates room for eleven entries at once.
-            Value::Object(map) => 640 + map.keys().map(String::len).sum::<usize>(),
-            _ => size_of::<Value>(),
-        };
-        if self.aliased > MOST_ALIASED {
+    fn charge(&mut self, value: &Value, at_depth: usize) -> Result<(), Error> {
+        self.aliased += weight(value);
+        if self.aliased > most_aliased(self.events.weight()) {
             return Err(self.error(Problem::TooManyAliases));
         }
-        if depth > MOST_DEPTH {
-            return Err(self.error(Problem::TooDeep));
-        }
-        match value {
-            Value::Array(items) => items.iter().try_for_each(|item| self.charge(item, depth + 1)),
-            Value::Object(map) => map.values().try_for_each(|value| self.charge(value, depth + 1)),
-            _ => Ok(()),
-        }
+        if at_depth + depth(value) > MOST_DEPTH { Err(self.error(Problem::TooDeep)) } else { Ok(()) }
     }
 
     fn error(&self, problem: Problem) -> Error {
-        Error { line: self.line, problem }
+        self.events.error(problem)
     }
 }
 
@@ -154,10 +160,15 @@ fn typed(text: String, style: TScalarStyle, tag: Option<&Tag>) -> Value {
     }
 }
 
-fn merge(map: &mut Map<String, Value>, source: Value) {
-    if let Value::Object(source) = source {
+/// `map` with the keys that it lacks from the values of its merge keys, each a mapping or a list of them.
+pub(super) fn merged(mut map: Map<String, Value>, sources: Vec<Value>) -> Value {
+    let sources =
+        sources.into_iter().flat_map(|source| if let Value::Array(list) = source { list } else { vec![source] });
+    for source in sources {
+        let Value::Object(source) = source else { continue };
         for (key, value) in source {
             map.entry(key).or_insert(value);
         }
     }
+    map.into()
 }

@@ -3,7 +3,10 @@
 mod edit;
 mod emit;
 mod encoding;
+mod events;
 mod hunks;
+mod lenient;
+mod limits;
 mod load;
 mod scalar;
 mod splice;
@@ -16,14 +19,12 @@ pub use edit::{Step, get, keys, remove, replace_string, set};
 pub use emit::to_string;
 pub use encoding::{decode, encode_like};
 pub use hunks::{Undo, differences, undo_lines};
-pub use load::documents;
+pub use limits::{MOST_WEIGHT, weight};
+pub use load::{documents, own_documents};
 pub use scalar::{looks_typed, resolve};
 pub use splice::{Splice, apply, line_start, newline, next_line};
 pub use tree::{Body, Entry, Node, Style, parse};
 pub use undo::undo_keys;
-
-/// Deeper than any manifest or CRD, and far from overflowing a stack.
-const MOST_DEPTH: usize = 128;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {problem}")]
@@ -38,10 +39,16 @@ pub enum Problem {
     Syntax(String),
     #[error("the text is neither UTF-8 nor UTF-16; save it as UTF-8")]
     Encoding,
-    #[error("it nests deeper than the limit of {MOST_DEPTH} levels")]
+    #[error("this key is in its mapping twice; merge the two, or put `---` between two documents")]
+    RepeatedKey,
+    #[error("it nests deeper than the limit of {} levels", limits::MOST_DEPTH)]
     TooDeep,
-    #[error("its aliases expand past the limit of {} MiB", load::MOST_ALIASED >> 20)]
+    #[error("its aliases expand past the limit of {} times its size or {} MiB", limits::MOST_GROWTH, limits::MOST_ALIASED >> 20)]
     TooManyAliases,
+    #[error("its values take more than the limit of {} MiB of memory", MOST_WEIGHT >> 20)]
+    TooManyValues,
+    #[error("one value holds more than the limit of {} punctuation marks", limits::MOST_MARKS)]
+    TooLongValue,
 }
 
 impl From<yaml_rust2::ScanError> for Error {

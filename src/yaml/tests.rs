@@ -41,9 +41,30 @@ fn indentation_that_kubectl_accepts_is_accepted() {
 }
 
 #[test]
+fn scalars_mean_the_same_under_such_indentation() {
+    let read = one("a: &a {b: no, c: 'no', d: 0644, e: 1e3, f: 1.5, 7: x}\ng:\n  <<: *a\n  b: \"one\ntwo\"\n");
+    assert_eq!(read["a"], json!({"b": false, "c": "no", "d": 420, "e": 1000, "f": 1.5, "7": "x"}));
+    assert_eq!((&read["g"]["b"], &read["g"]["d"]), (&json!("one two"), &json!(420)));
+}
+
+#[test]
+fn json_may_spell_a_character_as_a_surrogate_pair() {
+    assert_eq!(one(r#"{"a": "\ud83d\ude00", "b": "no"}"#), json!({"a": "😀", "b": "no"}));
+}
+
+#[test]
+fn a_repeated_key_is_an_error_only_in_the_operators_own_files() {
+    let text = b"base: &b {x: 1}\nuse: {<<: *b, x: 2}\nbase: 3\n";
+    assert_eq!(documents(text).unwrap()[0]["base"], 3);
+    assert_eq!(own_documents(text).unwrap_err(), Error { line: 3, problem: Problem::RepeatedKey });
+}
+
+#[test]
 fn errors_name_their_line() {
     assert_eq!(documents(b"a: 1\nb: [\nc: 2\n").unwrap_err().line, 3);
     assert_eq!(documents(b"a: 1\nb: caf\xe9\n").unwrap_err(), Error { line: 2, problem: Problem::Encoding });
+    let pasted = documents("a: 1\nb:\u{a0}2\nc: 3\n".as_bytes()).unwrap_err();
+    assert_eq!(pasted.to_string(), "line 2: a no-break space stands where a space must");
 }
 
 #[test]
@@ -83,6 +104,19 @@ fn set_creates_what_is_missing_in_the_style_around_it() {
         assert_eq!(set(before, 0, &keys(["image", "tag"]), &"1.10".into()).as_deref(), Some(after));
     }
     assert_eq!(set("a: &a {x: 1}\nimage: *a\n", 0, &keys(["image", "tag"]), &"1".into()), None);
+}
+
+#[test]
+fn set_leaves_a_block_of_text_as_it_is_or_gives_up() {
+    let with_tag = |text| set(text, 0, &keys(["tag"]), &"v1".into());
+    assert_eq!(with_tag("note: |\n  a\n\n").as_deref(), Some("note: |\n  a\ntag: v1\n\n"));
+    assert_eq!(with_tag("note: |+\n  a\n\n"), None);
+    assert_eq!(with_tag("note: &t |\n \n"), None);
+}
+
+#[test]
+fn a_value_that_runs_into_its_anchor_is_not_edited() {
+    assert_eq!(parse("a:\n  b: &t\u{feff} \n").unwrap_err().line, 2);
 }
 
 fn undone(head: &str, bad: &str, good: &str) -> String {

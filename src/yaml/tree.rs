@@ -6,10 +6,12 @@
 use std::ops::Range;
 
 use serde_json::Value;
-use yaml_rust2::parser::{Event, Parser};
+use yaml_rust2::parser::Event;
 use yaml_rust2::scanner::{Marker, TScalarStyle};
 
-use super::{Error, MOST_DEPTH, Problem, scalar};
+use super::events::Events;
+use super::limits::{MOST_DEPTH, MOST_WEIGHT};
+use super::{Error, Problem, scalar};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Style {
@@ -109,10 +111,10 @@ impl Node {
 
 /// The root of each document that is not empty. `text` has no byte-order mark.
 pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
-    let mut builder = Builder { text, parser: Parser::new_from_str(text), cursor: (1, 0, 0), done: 0, line: 1 };
+    let mut builder = Builder { text, events: Events::new(text, MOST_WEIGHT), cursor: (1, 0, 0), done: 0 };
     let mut roots = Vec::new();
     loop {
-        match builder.next()? {
+        match builder.events.next()? {
             (Event::StreamEnd, _) => return Ok(roots),
             (Event::StreamStart | Event::DocumentStart | Event::DocumentEnd | Event::Nothing, _) => {}
             (event, mark) => roots.extend(Some(builder.node(event, mark, 0, false)?).filter(|n| !n.span.is_empty())),
@@ -122,25 +124,22 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
 
 struct Builder<'a> {
     text: &'a str,
-    parser: Parser<std::str::Chars<'a>>,
+    events: Events<'a>,
     /// The line, column and offset last looked up. Marks mostly ascend, so this keeps parsing linear.
     cursor: (usize, usize, usize),
     /// The end of the last token that was placed.
     done: usize,
-    line: usize,
 }
 
 impl Builder<'_> {
-    fn next(&mut self) -> Result<(Event, Marker), Error> {
-        let next = self.parser.next_token()?;
-        self.line = next.1.line();
-        Ok(next)
-    }
-
     fn offset(&mut self, mark: Marker) -> usize {
         let (mut line, mut column, mut offset) = self.cursor;
-        if (mark.line(), mark.col()) < (line, column) {
+        if mark.line() < line {
             (line, column, offset) = (1, 0, 0);
+        } else if mark.line() == line && mark.col() < column {
+            // A block mapping is marked at its first colon, and only then comes the key before that.
+            offset -= self.text[..offset].chars().rev().take(column - mark.col()).map(char::len_utf8).sum::<usize>();
+            column = mark.col();
         }
         let mut characters = self.text[offset..].chars().peekable();
         while (line, column) < (mark.line(), mark.col()) {
@@ -158,9 +157,13 @@ impl Builder<'_> {
 
     fn node(&mut self, event: Event, mark: Marker, depth: usize, in_flow: bool) -> Result<Node, Error> {
         if depth > MOST_DEPTH {
-            return Err(Error { line: self.line, problem: Problem::TooDeep });
+            return Err(self.events.error(Problem::TooDeep));
         }
         let node = match event {
+            // The parser lets one end an anchor's name, so what replaced it would become part of that name.
+            Event::Scalar(value, TScalarStyle::Plain, 1.., _) if value.starts_with('\u{feff}') => {
+                return Err(self.events.error(Problem::Syntax("a byte-order mark follows an anchor".into())));
+            }
             Event::Scalar(value, style, ..) => self.scalar(value, style, mark),
             Event::Alias(_) => {
                 let start = self.offset(mark);
@@ -169,7 +172,7 @@ impl Builder<'_> {
             }
             Event::MappingStart(..) => self.collection(mark, depth, in_flow, true)?,
             Event::SequenceStart(..) => self.collection(mark, depth, in_flow, false)?,
-            _ => return Err(Error { line: self.line, problem: Problem::Syntax("a value is missing".into()) }),
+            _ => return Err(self.events.error(Problem::Syntax("a value is missing".into()))),
         };
         self.done = node.span.end;
         Ok(node)
@@ -215,14 +218,14 @@ impl Builder<'_> {
         }
         let mut entries = Vec::new();
         loop {
-            let (event, mark) = self.next()?;
+            let (event, mark) = self.events.next()?;
             if matches!(event, Event::MappingEnd | Event::SequenceEnd) {
                 break;
             }
             let dash = (!is_map && !flow).then(|| self.token(|word| word == "-")).flatten();
             let first = self.node(event, mark, depth + 1, flow)?;
             entries.push(if is_map {
-                let (event, mark) = self.next()?;
+                let (event, mark) = self.events.next()?;
                 let key = first.text(&[]).unwrap_or_default().to_owned();
                 Entry { start: first.span.start, key, value: self.node(event, mark, depth + 1, flow)? }
             } else {

@@ -8,6 +8,7 @@ mod audit;
 mod controllers;
 mod delivery;
 mod flow;
+mod input;
 mod layouts;
 mod manual;
 mod serve;

@@ -48,7 +48,8 @@ fn a_bad_snapshot_is_named_with_its_place() {
         ("kind: List\nitems:\n  - a: [\n", "line 4"),
         ("# nothing\n", "it is empty"),
         ("error: You must be logged in", "document 1: it is no Kubernetes object"),
-        (r#"{"apiVersion":"v1","kind":"List","items":[7]}"#, "document 1: item 1"),
+        (r#"{"apiVersion":"v1","kind":"List","items":[7]}"#, "line 1: document 1: item 1"),
+        ("kind: List\nitems: []\n---\n---\nkind: List\nitems:\n- []\n- a: b\n", "line 8: document 2: item 2"),
         (r#"{"kind":"RolloutList","metadata":{"continue":"x"},"items":[]}"#, "only its first page"),
         (&deep, "recursion limit"),
     ] {

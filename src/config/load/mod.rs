@@ -72,7 +72,12 @@ pub fn load(
 
     serde_path_to_error::deserialize(merged).map_err(|error| {
         let path: Vec<_> = error.path().iter().map(segment).collect();
-        let problem = format!("{} is not valid: {}", code(error.path()), error.inner());
+        let cause = error.inner().to_string();
+        let unquoted = ["integer", "floating point", "boolean"]
+            .iter()
+            .any(|kind| cause.starts_with(&format!("invalid type: {kind}")));
+        let advice = if unquoted && cause.ends_with("a string") { "; put it in quotes" } else { "" };
+        let problem = format!("{} is not valid: {cause}{advice}", code(error.path()));
         let within = |key: &str| format!("{}.", path.join(".")).starts_with(&format!("{key}."));
         match (overrides.iter().rfind(|one| within(&one.key)), &file) {
             (Some(one), _) => LoadError::new(&one.origin, problem),
@@ -115,7 +120,8 @@ impl File {
     }
 
     fn settings(&self) -> Result<serde_json::Map<String, Value>, LoadError> {
-        let mut documents = yaml::documents(&self.bytes).map_err(|error| LoadError::new(self.path.display(), error))?;
+        let mut documents = yaml::own_documents(&self.bytes)
+            .map_err(|error| LoadError::new(format!("{}:{}", self.path.display(), error.line), error.problem))?;
         if documents.len() > 1 {
             return Err(self.error(&[], "it holds several YAML documents; remove the `---` between them"));
         }
@@ -201,7 +207,7 @@ fn variables(environment: &BTreeMap<String, String>) -> Result<Vec<Override>, Lo
         let value = if setting.takes("array") && !text.trim_start().starts_with('[') {
             text.split([',', '\n']).map(str::trim).filter(|item| !item.is_empty()).collect()
         } else if ["array", "object", "boolean", "integer", "number"].iter().any(|kind| setting.takes(kind)) {
-            yaml::documents(text.as_bytes()).map_err(|error| LoadError::new(name, error))?.pop().unwrap_or_default()
+            yaml::own_documents(text.as_bytes()).map_err(|error| LoadError::new(name, error))?.pop().unwrap_or_default()
         } else {
             text.as_str().into()
         };

@@ -72,6 +72,12 @@ fn a_bad_value_is_blamed_on_where_it_came_from() {
 }
 
 #[test]
+fn a_version_that_reads_as_a_number_needs_quotes() {
+    let error = error("render:\n  kube_version: 1.30\n");
+    assert!(error.starts_with("config.yaml:2: ") && error.ends_with("; put it in quotes"), "{error}");
+}
+
+#[test]
 fn a_file_of_another_shape_is_named_as_such() {
     assert!(error("- retry\n").contains("mapping of sections"));
     assert!(error("retry: {}\n---\nrevert: {}\n").contains("several YAML documents"));

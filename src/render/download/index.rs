@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde::Deserialize;
+use serde_json::Value;
 use url::Url;
 
 use super::credentials::Credentials;
 use super::http::{Http, Request, shown};
 use super::{MOST_CHART_BYTES, choose, registry, unavailable};
-use crate::model::Refusal;
 use crate::model::text::code;
+use crate::model::{Json, Refusal};
+use crate::yaml;
 
 const MOST_INDEX_BYTES: usize = 64 << 20;
 
@@ -63,7 +65,14 @@ pub fn chart(
 }
 
 fn parse(text: &str, name: &str) -> Option<Index> {
-    serde_json::from_str(text).ok().or_else(|| serde_yaml::from_str(&section(text, name)).ok())
+    serde_json::from_str(text).ok().or_else(|| {
+        let index = yaml::documents(section(text, name).as_bytes()).ok()?.pop().filter(Value::is_object)?;
+        let entry = |entry: &Value| Entry {
+            version: entry["version"].as_str().map_or_else(|| entry["version"].to_string(), String::from),
+            urls: entry.items("/urls").iter().filter_map(Value::as_str).map(String::from).collect(),
+        };
+        Some(Index { entries: [(name.into(), index["entries"][name].items("").iter().map(entry).collect())].into() })
+    })
 }
 
 /// Public indexes run to tens of megabytes. Where one is laid out as helm writes it, only one chart's part is parsed.

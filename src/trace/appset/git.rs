@@ -24,6 +24,7 @@ impl Generators<'_> {
                 Value::Array(entries) => entries,
                 single => vec![single],
             };
+            self.reader.hold(&file, &entries)?;
             let directory = Some(parent(&file)).filter(|directory| !directory.is_empty()).unwrap_or(".");
             for entry in entries {
                 sets.push(self.parameters(git, self.shaped(&entry), directory, Some(file_name(&file)))?);

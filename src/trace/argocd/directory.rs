@@ -2,7 +2,7 @@
 
 use super::Located;
 use crate::model::text::code;
-use crate::model::{EntryKind, Json, Refusal, file_name};
+use crate::model::{EntryKind, Json, Object, Refusal, file_name};
 use crate::trace::failure::{invalid_yaml, needs_command};
 use crate::trace::output;
 use crate::trace::plan::Source;
@@ -37,7 +37,11 @@ pub fn source(reader: &Reader, source: &Located) -> Result<Source, Refusal> {
         }
         let resembles_manifest = ["apiVersion:", "kind:", "metadata:"].iter().all(|key| text.contains(key));
         match yaml::documents(&content) {
-            Ok(documents) => objects.extend(output::objects(documents)),
+            Ok(documents) => {
+                let found = output::objects(documents);
+                reader.hold(&path, found.iter().map(Object::value))?;
+                objects.extend(found);
+            }
             Err(error) if resembles_manifest || path.ends_with(".json") => return Err(invalid_yaml(&path, &error)),
             Err(_) => {}
         }

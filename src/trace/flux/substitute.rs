@@ -40,7 +40,7 @@ impl Variables {
 
     /// `built` is kustomize's output, which quotes exactly what Flux's own text does.
     pub fn apply(&self, built: &[u8]) -> Result<Vec<Object>, Refusal> {
-        let mut objects = Vec::new();
+        let (mut objects, held) = (Vec::new(), Reader::default());
         for text in String::from_utf8_lossy(built).split("\n---\n").map(|text| format!("{text}\n")) {
             let written = output::parse("the rendered output", text.as_bytes())?;
             let disabled =
@@ -49,9 +49,14 @@ impl Variables {
                 Some(object) if text.contains('$') && !disabled(object) => {
                     let name = format!("{} after substitution", object.reference());
                     let (expanded, _) = self.expand(&text, &[], 0).map_err(|fault| fault.refusal(object))?;
-                    objects.extend(output::parse(&name, expanded.as_bytes())?);
+                    let substituted = output::parse(&name, expanded.as_bytes())?;
+                    held.hold(&name, substituted.iter().map(Object::value))?;
+                    objects.extend(substituted);
                 }
-                _ => objects.extend(written),
+                _ => {
+                    held.hold("the rendered output", written.iter().map(Object::value))?;
+                    objects.extend(written);
+                }
             }
         }
         Ok(objects)

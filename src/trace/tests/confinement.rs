@@ -66,6 +66,57 @@ fn helm_paths_cannot_leave_the_checkout() {
 }
 
 #[test]
+fn an_apps_own_spec_cannot_leave_the_checkout() {
+    let mut lab = Lab::new(&CHART).with(&[("prod/kustomization.yaml", "resources: []")]);
+    lab.add("{apiVersion: source.toolkit.fluxcd.io/v1, kind: GitRepository, metadata: {name: g}, spec: {url: 'REPO', ref: {branch: main}}}");
+    let source = "sourceRef: {kind: GitRepository, name: g}";
+    let flux =
+        |kind: &str, spec: String| object(&format!("{{apiVersion: {kind}, metadata: {{name: a}}, spec: {{{spec}}}}}"));
+    let kustomization = |spec| flux("kustomize.toolkit.fluxcd.io/v1, kind: Kustomization", format!("{source}, {spec}"));
+    let release =
+        |spec| flux("helm.toolkit.fluxcd.io/v2, kind: HelmRelease", format!("chart: {{spec: {{{source}, {spec}}}}}"));
+    for app in [
+        lab.app("path: prod, kustomize: {components: [../../x]}"),
+        lab.app("path: prod, kustomize: {patches: [{path: ../../x.yaml}]}"),
+        lab.app_with(
+            "sources: [{repoURL: 'REPO', ref: v}, {repoURL: 'REPO', path: chart, helm: {valueFiles: [$v/../x]}}]",
+        ),
+        kustomization("path: ../x"),
+        kustomization("path: prod, components: [../../x]"),
+        release("chart: ../x"),
+        release("chart: chart, valuesFiles: [../x.yaml]"),
+    ] {
+        lab.refuses(&app, Code::UnsafeSource, "leads out of the repository");
+    }
+}
+
+#[test]
+fn a_tool_gets_an_empty_home_no_git_and_no_flag_that_reaches_out() {
+    let mut lab = Lab::new(&CHART).with(&[("prod/kustomization.yaml", "resources: []")]);
+    let spy = r#"#!/bin/sh
+        arguments=$*; set -- "$HOME"/* "$HOME"/.[!.]*
+        echo "{kind: Probe, given: ['$(command -v git)', '${1#$HOME}${2#$HOME}', '$KUBECONFIG$CARGO_MANIFEST_DIR', '$arguments']}""#;
+    // Written by another process, since a file that this one has open cannot be run.
+    lab.run("", &["sh", "-c", r#"printf '%s\n' "$0" > .git/spy && chmod +x .git/spy"#, spy]);
+    lab.config.render.helm = lab.repo.path().join(".git/spy");
+    lab.config.render.kustomize = lab.config.render.helm.clone();
+    let flags = "releaseName: --validate, namespace: --enable-dns, apiVersions: [--post-renderer=x], \
+                 parameters: [{name: --dependency-update, value: ''}]";
+    for source in [format!("path: chart, helm: {{{flags}}}"), "path: prod".into()] {
+        let rendered = lab.render(&lab.app(&source));
+        let given = given(&rendered).items("");
+        assert_eq!(given[..3], ["", "/*/.[!.]*", "/dev/null"]);
+        let reaches_out = |word: &&str| {
+            ["--enable-", "--dependency-update", "--post-renderer", "--validate", "--dry-run"]
+                .iter()
+                .any(|flag| word.starts_with(flag))
+        };
+        let mut words = given[3].as_str().unwrap().split(' ').take_while(|word| *word != "--");
+        assert_eq!(words.find(reaches_out), None);
+    }
+}
+
+#[test]
 fn no_field_of_a_kustomization_reaches_outside() {
     if !tools::available(&["kustomize"]) {
         return;
@@ -156,7 +207,17 @@ fn a_local_host_is_not_contacted_unless_it_is_listed() {
     let server = Web::start();
     let port = server.host.rsplit(':').next().unwrap();
     let base = format!("resources: ['{}//base?ref=v1']", server.url("/acme/bases.git"));
-    let mut lab = Lab::new(&CHART).with(&[("prod/kustomization.yaml", &base)]);
+    let charts = server.url("");
+    let mut lab = Lab::new(&CHART).with(&[
+        ("prod/kustomization.yaml", &base),
+        ("inflated/kustomization.yaml", &format!("helmCharts: [{{name: shop, repo: '{charts}', version: 1.0.0}}]")),
+        (
+            "all/Chart.yaml",
+            &format!("{{apiVersion: v2, name: all, version: 1.0.0, dependencies: [{{name: shop, version: 1.0.0, repository: '{charts}'}}]}}"),
+        ),
+        ("patched/Chart.yaml", CHART[0].1),
+        ("patched/.argocd-source.yaml", &format!("helm: {{valueFiles: ['{charts}/values.yaml']}}")),
+    ]);
     lab.web.redirect("/moved.yaml", server.url("/values.yaml"));
     lab.web
         .file("/index.yaml", format!("entries: {{shop: [{{version: 1.0.0, urls: ['{}']}}]}}", server.url("/shop.tgz")));
@@ -165,6 +226,10 @@ fn a_local_host_is_not_contacted_unless_it_is_listed() {
     let chart = |url: &str| lab.app_with(&format!("source: {{repoURL: '{url}', chart: shop, targetRevision: 1.0.0}}"));
     for app in [
         lab.app("path: prod"),
+        lab.app("path: inflated"),
+        lab.app("path: all"),
+        lab.app("path: patched"),
+        lab.app(&format!("path: chart, helm: {{fileParameters: [{{name: a, path: '{charts}/a'}}]}}")),
         values(&server.url("/values.yaml?token=hunter2")),
         values(&format!("http://user:hunter2@localhost:{port}/values.yaml")),
         values(&format!("http://0x7f.1:{port}/values.yaml")),
@@ -187,16 +252,20 @@ fn a_schemas_references_are_not_followed() {
     if !tools::available(&["helm"]) {
         return;
     }
-    let server = Web::start();
-    let schema = json!({"$ref": server.file("/schema.json", "false")}).to_string();
-    let lab = Lab::new(&CHART).with(&[
-        ("chart/values.schema.json", &schema),
-        ("all/Chart.yaml", "{apiVersion: v2, name: all, version: 1.0.0}"),
-    ]);
-    lab.run("", &["helm", "package", "chart", "--destination", "all/charts"]);
-    let lab = lab.with(&[]);
-    for source in ["path: chart", "path: all"] {
-        assert_eq!(names(&lab.render(&lab.app(source))), ["shop-shop"]);
+    let (server, outside) = (Web::start(), outside());
+    // Both schemas turn down every value, so following either would fail the render.
+    let file = outside.path().join("schema.json");
+    fs::write(&file, "false").unwrap();
+    for target in [server.file("/schema.json", "false"), format!("file://{}", file.display())] {
+        let lab = Lab::new(&CHART).with(&[
+            ("chart/values.schema.json", &json!({"$ref": target}).to_string()),
+            ("all/Chart.yaml", "{apiVersion: v2, name: all, version: 1.0.0}"),
+        ]);
+        lab.run("", &["helm", "package", "chart", "--destination", "all/charts"]);
+        let lab = lab.with(&[]);
+        for source in ["path: chart", "path: all"] {
+            assert_eq!(names(&lab.render(&lab.app(source))), ["shop-shop"]);
+        }
     }
     assert!(server.requests().is_empty());
 }
@@ -253,6 +322,21 @@ fn a_package_cannot_write_outside_its_directory() {
     let release = "{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, metadata: {name: a},
         spec: {chart: {spec: {chart: shop.tgz, sourceRef: {kind: GitRepository, name: g}}}}}";
     lab.refuses(&object(release), Code::UnsafeSource, "../../x");
+}
+
+#[test]
+fn a_symlink_in_a_package_is_not_unpacked() {
+    if !tools::available(&["helm", "tar"]) {
+        return;
+    }
+    let (outside, mut lab) = (outside(), Lab::new(&CHART));
+    lab.link("chart/templates/private.yaml", outside.path().join("private.yaml"));
+    let archive = lab.run("", &["tar", "-czf", "-", "chart"]);
+    let url = lab.web.file("/shop.tgz", archive);
+    lab.web.file("/index.yaml", format!("entries: {{shop: [{{version: 0.1.0, urls: ['{url}']}}]}}"));
+    lab.allow(&lab.web.host.clone());
+    let app = lab.app_with("source: {repoURL: 'http://WEB', chart: shop, targetRevision: 0.1.0}");
+    assert_eq!(names(&lab.render(&app)), ["shop-shop"]);
 }
 
 #[test]

@@ -2,9 +2,10 @@ use super::*;
 
 #[test]
 fn a_file_past_the_limit_is_refused_only_where_it_is_read() {
-    let lab = Lab::new(&[("app/a.yaml", &map("a")), ("app/big/b.yaml", &" ".repeat(read::MOST_FILE_BYTES + 1))]);
+    let mut lab = Lab::new(&[("app/a.yaml", &map("a")), ("app/big/b.yaml", &" ".repeat((1 << 20) + 1))]);
+    lab.config.git.max_file_mib = 1;
     assert_eq!(names(&lab.render(&lab.app("path: app"))), ["a"]);
-    lab.refuses(&lab.app("path: app/big"), Code::LimitExceeded, "`app/big/b.yaml` is larger than 16 MiB");
+    lab.refuses(&lab.app("path: app/big"), Code::LimitExceeded, "`app/big/b.yaml`");
 }
 
 #[test]

@@ -56,6 +56,33 @@ fn a_body_past_the_limit_is_refused_whether_or_not_it_says_so() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn endless_bodies_are_cut_off_within_a_cap_on_memory() {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let Some(stage) = Stage::new(Forge::github()) else { return };
+    let replica = stage.serve();
+    replica.deliver(b"{}");
+    let used = crate::support::tools::memory_mib(&replica.server.0, "VmData").unwrap() as u64;
+    for (resource, most) in [(Resource::Data, (used + 256) << 20), (Resource::Cpu, 60)] {
+        let limit = Rlimit { current: Some(most), maximum: Some(most) };
+        prlimit(Some(Pid::from_child(&replica.server.0)), resource, limit).unwrap();
+    }
+    let head = "POST /webhook HTTP/1.1\r\nhost: trueup\r\nx-hub-signature-256: sha256=00\r\ntransfer-encoding: chunked";
+    let (port, chunk) = (replica.port, format!("10000\r\n{}\r\n", " ".repeat(0x10000)));
+    std::thread::scope(|scope| {
+        for _ in 0..40 {
+            scope.spawn(|| {
+                let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+                stream.write_all(format!("{head}\r\n\r\n").as_bytes()).unwrap();
+                while stream.write_all(chunk.as_bytes()).is_ok() {}
+            });
+        }
+    });
+    replica.deliver(b"{}");
+}
+
 #[test]
 fn a_secret_in_a_file_can_be_rotated() {
     let Some(mut stage) = Stage::new(Forge::github()) else { return };
