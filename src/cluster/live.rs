@@ -17,13 +17,14 @@ use crate::model::{Kind, Object, ObjectRef, Objects};
 pub const CONCURRENT: usize = 8;
 
 pub const ARGO_CD: [Kind; 2] = [Kind::APPLICATION, Kind::APPLICATION_SET];
-pub const FLUX: [Kind; 6] = [
+pub const FLUX: [Kind; 7] = [
     Kind::KUSTOMIZATION,
     Kind::HELM_RELEASE,
     Kind::GIT_REPOSITORY,
     Kind::HELM_REPOSITORY,
     Kind::OCI_REPOSITORY,
     Kind::HELM_CHART,
+    Kind::ARTIFACT_GENERATOR,
 ];
 
 pub struct Live {

@@ -27,7 +27,7 @@ const TRACED: [&str; 10] = [
     "ConfigMap",
     "HelmChart",
 ];
-const APPS: [&str; 7] = [
+const APPS: [&str; 8] = [
     "Application",
     "ApplicationSet",
     "Kustomization",
@@ -35,6 +35,7 @@ const APPS: [&str; 7] = [
     "GitRepository",
     "HelmRepository",
     "OCIRepository",
+    "ArtifactGenerator",
 ];
 
 pub fn slim(kind: Kind, raw: &RawValue, keep: Keep) -> serde_json::Result<Value> {

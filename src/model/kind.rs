@@ -34,4 +34,6 @@ impl Kind {
     pub const HELM_REPOSITORY: Kind = kind("source.toolkit.fluxcd.io", "v1", "HelmRepository", "helmrepositories");
     pub const OCI_REPOSITORY: Kind = kind("source.toolkit.fluxcd.io", "v1", "OCIRepository", "ocirepositories");
     pub const HELM_CHART: Kind = kind("source.toolkit.fluxcd.io", "v1", "HelmChart", "helmcharts");
+    pub const ARTIFACT_GENERATOR: Kind =
+        kind("source.extensions.fluxcd.io", "v1beta1", "ArtifactGenerator", "artifactgenerators");
 }

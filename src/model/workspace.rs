@@ -55,6 +55,12 @@ impl<'a> Workspace<'a> {
         Ok(Files { workspace: self, at })
     }
 
+    /// Every branch at its head, without the edit. What is read through it is no input of this render.
+    pub fn at_head(&self) -> Workspace<'a> {
+        static UNEDITED: Overlay = Overlay::new();
+        Workspace::new(self.git, &UNEDITED, None)
+    }
+
     pub fn into_inputs(self) -> Inputs {
         self.inputs.into_inner()
     }

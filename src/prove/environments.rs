@@ -10,7 +10,7 @@ use super::roots::{Roots, strings};
 use super::scene::{Render, Scene};
 use super::{manifests, siblings};
 use crate::model::text::{code, list};
-use crate::model::{Checkout, Json, Kind, Object, ObjectRef, Place, Refusal, parent, relative};
+use crate::model::{Checkout, Json, Kind, Object, ObjectRef, Place, Refusal, RepoUrl, parent, relative};
 use crate::trace::{self, Layout};
 use crate::yaml;
 
@@ -176,7 +176,13 @@ impl Check<'_> {
 
     /// An app that builds `directory` as the failed one's controller would.
     fn app_at(&self, directory: &str) -> Object {
-        let flux = self.failed.iter().find(|r| r.app.is(Kind::KUSTOMIZATION) && r.inputs.checkouts.contains(self.base));
+        let flux = self.failed.iter().find(|r| {
+            // A source that is copied together has other paths than git.
+            let url = r.lookups.first().and_then(|source| RepoUrl::parse(source.text("/spec/url")?));
+            r.app.is(Kind::KUSTOMIZATION)
+                && r.inputs.checkouts.contains(self.base)
+                && url.as_ref() == Some(&self.base.repo)
+        });
         Object::new(match flux.map(|render| &render.app) {
             Some(app) => json!({
                 "apiVersion": app.at("/apiVersion"), "kind": app.kind(),

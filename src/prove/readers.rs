@@ -176,7 +176,8 @@ impl Reach {
             }
             below().next().map(|_| Pointing::FromAbove)
         };
-        Roots::of(app).all().filter_map(pointing).max().filter(|_| may_follow(app, at, cluster))
+        let by_spec = Roots::of(app).all().filter_map(pointing).max().filter(|_| may_follow(app, at, cluster));
+        by_spec.or_else(|| trace::flux::reads_indirectly(app, &at.repo, cluster).then_some(Pointing::FromAbove))
     }
 }
 

@@ -249,8 +249,15 @@ impl<'a> Scene<'a> {
             Ok(found)
         };
         let workspace = Workspace::new(self.world.git, &self.overlay, self.past.as_ref());
-        let plan =
-            trace::plan(&app, &trace::Context { workspace: &workspace, config: self.world.config, lookup: &lookup })?;
+        let plan = trace::plan(
+            &app,
+            &trace::Context {
+                workspace: &workspace,
+                config: self.world.config,
+                lookup: &lookup,
+                cluster: self.world.cluster,
+            },
+        )?;
         Ok(Rc::new(Render {
             app,
             plan,
@@ -277,7 +284,12 @@ impl<'a> Scene<'a> {
     pub fn in_context<T>(&self, render: &Render, read: impl FnOnce(&trace::Context) -> T) -> T {
         let workspace = Workspace::new(self.world.git, &self.overlay, self.past.as_ref());
         let lookup = |wanted: &ObjectRef| Ok(find(&render.lookups, wanted).cloned());
-        read(&trace::Context { workspace: &workspace, config: self.world.config, lookup: &lookup })
+        read(&trace::Context {
+            workspace: &workspace,
+            config: self.world.config,
+            lookup: &lookup,
+            cluster: self.world.cluster,
+        })
     }
 }
 

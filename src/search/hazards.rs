@@ -87,7 +87,8 @@ pub fn note(head: &Scene, edited: &Scene, draft: &Draft, findings: &mut Findings
     }
     if app.is(Kind::HELM_RELEASE) {
         let follows_commits = [&now.app].into_iter().chain(&now.lookups).any(|object| {
-            ["/spec/chart/spec", "/spec"].iter().any(|spec| object.at(spec)["reconcileStrategy"] == "Revision")
+            object.is(Kind::ARTIFACT_GENERATOR)
+                || ["/spec/chart/spec", "/spec"].iter().any(|spec| object.at(spec)["reconcileStrategy"] == "Revision")
         });
         let chart = release::git_chart(&now)
             .filter(|chart| edited.overlay.keys().any(|file| relative(&file.path, &chart.path).is_some()));

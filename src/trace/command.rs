@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use super::failure::needs_command;
 use super::plan::Source;
 use super::read::{Reader, Star};
-use super::{Job, Tool, Tree};
+use super::{Files, Job, Tool, Tree};
 use crate::config::{Config, RenderCommand};
 use crate::model::text::code;
-use crate::model::{EntryKind, Files, Refusal, join};
+use crate::model::{EntryKind, Refusal, join};
 
 /// The first command whose `discover` glob matches a file of the source.
 pub fn discover<'a>(

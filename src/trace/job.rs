@@ -90,12 +90,23 @@ pub enum Download {
         name: String,
         version: String,
     },
+    /// The same, from the repository that `helm repo add` gave this name.
+    AliasedChart {
+        alias: String,
+        name: String,
+        version: String,
+    },
     /// A packaged chart from a registry, whose `url` is `http` or `https` with the chart's whole path. The version is
     /// a tag, a digest or a range.
     OciChart {
         url: Url,
         version: String,
     },
+}
+
+/// Whether a version of a chart, or a tag, stands for the highest of several.
+pub fn is_range(version: &str) -> bool {
+    version.contains(['*', '^', '~', '<', '>', '|', ' ']) || version.split('.').any(|part| part == "x" || part == "X")
 }
 
 pub trait Renderer: Sync {

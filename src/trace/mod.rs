@@ -7,6 +7,7 @@ mod appset;
 mod argocd;
 mod command;
 mod failure;
+mod files;
 pub mod flux;
 mod helm;
 mod job;
@@ -19,6 +20,8 @@ mod scope;
 #[cfg(test)]
 mod tests;
 
+use files::Files;
+pub use helm::web_url;
 pub use job::*;
 pub use owner::owner;
 pub use plan::{Layout, Plan};
@@ -26,7 +29,7 @@ pub use scope::repositories;
 
 use crate::config::Config;
 use crate::model::text::code;
-use crate::model::{Kind, Object, ObjectRef, Refusal, Workspace};
+use crate::model::{Kind, Object, ObjectRef, Objects, Refusal, RepoUrl, Revision, Workspace};
 
 const APPS: [Kind; 4] = [Kind::APPLICATION, Kind::APPLICATION_SET, Kind::KUSTOMIZATION, Kind::HELM_RELEASE];
 
@@ -35,6 +38,14 @@ pub struct Context<'a> {
     pub config: &'a Config,
     /// The objects that an app refers to: Flux's sources, and ConfigMaps. Never asked for a Secret.
     pub lookup: &'a dyn Fn(&ObjectRef) -> Result<Option<Object>, Refusal>,
+    /// For what no name leads to: the Applications of a set, and the generator of an artifact.
+    pub cluster: &'a Objects,
+}
+
+impl<'a> Context<'a> {
+    fn open(&self, repo: &RepoUrl, revision: &Revision) -> Result<Files<'a>, Refusal> {
+        self.workspace.open(repo, revision).map(Files::from)
+    }
 }
 
 pub fn is_app(object: &Object) -> bool {

@@ -46,8 +46,7 @@ pub struct Plan {
 pub(super) enum Source {
     Directory(Place, Vec<Object>),
     Kustomize(kustomize::Build, Option<flux::Variables>),
-    /// With Flux's post-renderers.
-    Helm(helm::Release, Vec<Value>),
+    Helm(helm::Release, flux::PostRenderers),
     Command(Place, Job),
     Applications(appset::Expansion),
 }
@@ -108,7 +107,7 @@ impl Source {
             Source::Directory(_, objects) => Ok(objects.clone()),
             Source::Kustomize(build, None) => build.run(renderer)?.objects(),
             Source::Kustomize(build, Some(variables)) => variables.apply(&build.run(renderer)?.text),
-            Source::Helm(release, steps) => flux::post_render(release.run(renderer)?.objects()?, steps, renderer),
+            Source::Helm(release, steps) => steps.apply(release.run(renderer)?.objects()?, renderer),
             Source::Command(_, job) => renderer.run(job)?.objects(),
             Source::Applications(expansion) => expansion.render(renderer),
         }

@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use globset::{GlobBuilder, GlobMatcher};
 use serde_json::Value;
 
+use super::Files;
 use super::failure::{broken, invalid_yaml, too_large, unsupported};
 use crate::model::text::code;
-use crate::model::{Bytes, EntryKind, Files, Object, Refusal, RepoUrl, join, relative};
+use crate::model::{Bytes, EntryKind, Object, Refusal, RepoUrl, join, relative};
 use crate::yaml;
 
 /// Of a file that trueup unpacks or expands itself. `git.max_file_mib` limits those in a repository.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use serde_json::Value;
 
 use super::owner::{deploys_here, owner};
-use super::{argocd, flux, is_app};
+use super::{argocd, flux};
 use crate::config::Config;
 use crate::model::{Json, Kind, Object, Objects, RepoUrl};
 
@@ -24,10 +24,9 @@ pub fn repositories(cluster: &Objects, config: &Config) -> BTreeSet<RepoUrl> {
             urls.extend(in_git.filter_map(|source| source.text("/repoURL")).map(String::from));
         } else if object.is(Kind::APPLICATION_SET) {
             generator_repositories(object.at("/spec/generators"), &mut urls);
-        } else if object.is(Kind::GIT_REPOSITORY) {
-            urls.extend(object.text("/spec/url").map(String::from));
-        } else if is_app(&object) || object.is(Kind::HELM_CHART) {
-            due.extend(flux::references(&object).iter().filter_map(|reference| cluster.get(reference)).cloned());
+        } else {
+            urls.extend(object.text("/spec/url").filter(|_| object.is(Kind::GIT_REPOSITORY)).map(String::from));
+            due.extend(flux::upstream(&object, cluster).into_iter().cloned());
         }
         due.extend(owner(cluster, &object, config).ok().flatten());
     }

@@ -69,6 +69,9 @@ The rules of src/cluster/permissions.rs; a test holds the two together. `workloa
 - {apiGroups: [source.toolkit.fluxcd.io], resources: [{{ $resource }}], verbs: [list]}
 {{- end }}
 {{- end }}
+{{- if .reads.ArtifactGenerator }}
+- {apiGroups: [source.extensions.fluxcd.io], resources: [artifactgenerators], verbs: [list]}
+{{- end }}
 {{- end -}}
 
 {{/* A role and its binding. Takes `root`, `purpose`, `rules` and, unless it spans the cluster, `namespace`. */}}

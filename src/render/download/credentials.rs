@@ -57,6 +57,12 @@ impl Credentials {
         })
     }
 
+    pub fn repository_named(&self, name: &str) -> Option<Url> {
+        let saved = read(&self.repositories);
+        let entry = saved.items("/repositories").iter().find(|entry| entry["name"] == name)?;
+        crate::trace::web_url(entry.text("/url")?).ok()
+    }
+
     /// `host` includes its port.
     pub fn of_registry(&self, host: &str) -> Option<SecretString> {
         let host = if host == "registry-1.docker.io" { "https://index.docker.io/v1/" } else { host };

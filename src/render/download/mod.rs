@@ -39,6 +39,10 @@ impl Downloader {
         let (url, name, version) = match download {
             Download::File(url) => return Ok(self.http.get(&Request::new(url, MOST_CHART_BYTES))?.content()?.into()),
             Download::Chart { repository, name, version } => (repository, name.as_str(), version),
+            Download::AliasedChart { alias, name, version } => {
+                let repository = self.credentials.repository_named(alias).ok_or_else(|| unknown_alias(alias))?;
+                return self.get(&Download::Chart { repository, name: name.clone(), version: version.clone() });
+            }
             Download::OciChart { url, version } => (url, "", version),
         };
         self.http.trust(url)?;
@@ -57,6 +61,14 @@ impl Downloader {
         key.iter().for_each(|key| self.cache.write(key, &chart));
         Ok(chart.into())
     }
+}
+
+fn unknown_alias(alias: &str) -> Refusal {
+    Refusal::new(
+        Code::ChartUnavailable,
+        format!("a chart depends on the repository named {}, whose address trueup does not know", code(alias)),
+        "Commit the chart's `Chart.lock`, or run `helm repo add` with that name as trueup's user.",
+    )
 }
 
 fn is_exact(version: &str) -> bool {

@@ -25,6 +25,7 @@ impl Source {
             Source::Download(Download::Chart { repository, name, .. }) => {
                 format!("{}/{name}", repository.as_str().trim_end_matches('/'))
             }
+            Source::Download(Download::AliasedChart { alias, name, .. }) => format!("@{alias}/{name}"),
             Source::Download(Download::OciChart { url, .. }) => url.to_string(),
         }
     }
@@ -35,7 +36,11 @@ impl Source {
         match self {
             Source::Git(_, DefaultBranch) => "HEAD",
             Source::Git(_, Any(version) | Branch(version) | Tag(version) | Commit(version) | Semver(version))
-            | Source::Download(Download::Chart { version, .. } | Download::OciChart { version, .. }) => version,
+            | Source::Download(
+                Download::Chart { version, .. }
+                | Download::AliasedChart { version, .. }
+                | Download::OciChart { version, .. },
+            ) => version,
             Source::Download(Download::File(url)) => url.path(),
         }
     }

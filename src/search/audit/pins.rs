@@ -12,7 +12,7 @@ use crate::prove::Goal;
 use crate::search::change::{Change, File, Operation, overlay};
 use crate::search::history::inputs;
 use crate::search::manifests_of;
-use crate::trace::{self, Download, Tree};
+use crate::trace::{self, Download, Tree, is_range};
 use crate::yaml::{self, Splice};
 
 /// The lines that name the version of the source which holds `image`. None if no pinned source holds it.
@@ -41,11 +41,17 @@ pub fn find(auditor: &Auditor, goal: &Goal, image: &str) -> Result<Option<Vec<Li
         if !lines.is_empty() {
             return Ok(Some(lines));
         }
-        refusal.get_or_insert(Refusal::new(
-            Code::PinnedRevision,
-            format!("the image comes with {name} at {version}, and git does not declare that version"),
-            "Declare the app in git.",
-        ));
+        let pinned = format!("the image comes with {name} at {version}");
+        refusal.get_or_insert(match goal.lineage(auditor.head)?.iter().find_map(|render| render.cut.clone()) {
+            Some(cut) => {
+                Refusal { reason: format!("{pinned}, and what declares that is out of reach: {}", cut.reason), ..cut }
+            }
+            None => Refusal::new(
+                Code::PinnedRevision,
+                format!("{pinned}, and git does not declare that version"),
+                "Declare the app in git.",
+            ),
+        });
     }
     refusal.map_or(Ok(None), Err)
 }
@@ -69,10 +75,6 @@ fn content(auditor: &Auditor, goal: &Goal, source: &Source) -> Result<Tree, Refu
         }
     }
     Ok(tree)
-}
-
-fn is_range(version: &str) -> bool {
-    version.contains(['*', '^', '~', '<', '>', '|', ' ']) || version.split('.').any(|part| part == "x" || part == "X")
 }
 
 /// A line counts if a probe there makes the app ask for another version of the source.

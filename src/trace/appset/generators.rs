@@ -1,15 +1,17 @@
-//! The generators whose parameters follow from git alone: list, git, matrix and merge.
+//! The generators whose parameters follow from git and from one cluster: list, git, clusters, matrix and merge.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
+use super::clusters::Cluster;
 use super::template::Engine;
 use crate::model::text::code;
 use crate::model::{Json, Object, Refusal};
 use crate::trace::Context;
 use crate::trace::failure::{broken, too_large, unsupported};
-use crate::trace::output::merge;
+use crate::trace::output::{field, merge};
 use crate::trace::read::{Reader, document, scalar, strings};
 
 const MOST_APPLICATIONS: usize = 20_000;
@@ -20,6 +22,8 @@ pub struct Generated {
     pub parameters: Value,
     /// The generator's own template.
     pub template: Value,
+    /// The number of the cluster that it assumes, from 1.
+    pub guess: usize,
 }
 
 pub struct Generators<'a> {
@@ -27,25 +31,28 @@ pub struct Generators<'a> {
     pub context: &'a Context<'a>,
     pub reader: &'a Reader,
     pub engine: Engine,
+    /// The only one that a cluster generator sees.
+    pub cluster: Option<&'a Cluster>,
+    /// Those of the cluster generators that ran.
+    pub selectors: &'a RefCell<Vec<Value>>,
 }
 
 impl Generators<'_> {
-    pub fn all(&self) -> Result<Vec<Generated>, Refusal> {
-        let mut all = Vec::new();
+    pub fn add_to(&self, all: &mut Vec<Generated>, guess: usize) -> Result<(), Refusal> {
         for generator in self.set.items("/spec/generators") {
             let template = kind_of(generator).map_or(&Value::Null, |(_, settings)| &settings["template"]);
-            all.extend(
-                self.run(generator)?.into_iter().map(|parameters| Generated { parameters, template: template.clone() }),
-            );
+            let generated = |parameters| Generated { parameters, template: template.clone(), guess };
+            all.extend(self.run(generator)?.into_iter().map(generated));
             self.bound(all.len())?;
         }
-        Ok(all)
+        Ok(())
     }
 
     fn run(&self, generator: &Value) -> Result<Vec<Value>, Refusal> {
         let mut sets = match kind_of(generator) {
             Some(("list", list)) => self.list(list)?,
             Some(("git", git)) => self.git(git)?,
+            Some(("clusters", clusters)) if !clusters.flag("/flatList") => self.clusters(clusters)?,
             Some(("matrix", matrix)) => self.matrix(matrix.items("/generators"))?,
             Some(("merge", merge)) => self.merge(merge)?,
             Some((kind, _)) => {
@@ -63,6 +70,28 @@ impl Generators<'_> {
     fn list(&self, list: &Value) -> Result<Vec<Value>, Refusal> {
         let from_text = document("elementsYaml", list.text("/elementsYaml").unwrap_or("").as_bytes())?;
         Ok(list.items("/elements").iter().chain(from_text.items("")).map(|element| self.shaped(element)).collect())
+    }
+
+    fn clusters(&self, settings: &Value) -> Result<Vec<Value>, Refusal> {
+        let (selector, mut seen) = (&settings["selector"], self.selectors.borrow_mut());
+        if !seen.contains(selector) {
+            seen.push(selector.clone());
+        }
+        let selected = self.cluster.filter(|cluster| cluster.is_selected(selector));
+        selected.into_iter().map(|cluster| self.with_values(settings, cluster.parameters(self.engine))).collect()
+    }
+
+    /// A generator's `values` replace a parameter of that name.
+    pub fn with_values(&self, settings: &Value, mut parameters: Value) -> Result<Value, Refusal> {
+        if settings["values"].as_object().is_some_and(|values| !values.is_empty()) {
+            let values = self.shaped(&json!({"values": self.engine.fill(&settings["values"], &parameters)?}));
+            values
+                .as_object()
+                .into_iter()
+                .flatten()
+                .for_each(|(key, value)| *field(&mut parameters, key) = value.clone());
+        }
+        Ok(parameters)
     }
 
     /// Go templates take parameters as they are; the older kind takes flat strings.
@@ -85,15 +114,16 @@ impl Generators<'_> {
         Ok(product)
     }
 
-    /// A git generator's `values` may need its own parameters, so those that cannot be filled yet are left for it.
+    /// A generator's `values` may need its own parameters, so those that cannot be filled yet are left for it.
     fn interpolated(&self, generator: &Value, parameters: &Value) -> Result<Value, Refusal> {
+        let pointer = format!("/{}/values", kind_of(generator).map_or("", |(kind, _)| kind));
         let mut generator = generator.clone();
-        let mut values = generator.pointer_mut("/git/values").map(Value::take).unwrap_or_default();
+        let mut values = generator.pointer_mut(&pointer).map(Value::take).unwrap_or_default();
         for value in values.as_object_mut().into_iter().flat_map(Map::values_mut) {
             *value = self.engine.strict().fill(value, parameters).unwrap_or(value.clone());
         }
         let mut generator = self.engine.fill(&generator, parameters)?;
-        if let Some(slot) = generator.pointer_mut("/git/values") {
+        if let Some(slot) = generator.pointer_mut(&pointer) {
             *slot = values;
         }
         Ok(generator)
@@ -101,8 +131,7 @@ impl Generators<'_> {
 
     fn merge(&self, settings: &Value) -> Result<Vec<Value>, Refusal> {
         let key = |parameters: &Value| {
-            let flat = flatten(parameters);
-            strings(&settings["mergeKeys"]).map(|key| flat.get(key).cloned()).collect::<Vec<_>>()
+            strings(&settings["mergeKeys"]).map(|key| parameters.get(key).cloned()).collect::<Vec<_>>()
         };
         let Some((first, others)) = settings.items("/generators").split_first() else { return Ok(Vec::new()) };
         let mut sets = self.run(first)?;
@@ -149,7 +178,7 @@ fn flatten(value: &Value) -> Map<String, Value> {
     flat
 }
 
-fn selects(selector: &Value, labels: &Map<String, Value>) -> bool {
+pub fn selects(selector: &Value, labels: &Map<String, Value>) -> bool {
     let mut wanted = selector["matchLabels"].as_object().into_iter().flatten();
     wanted.all(|(key, value)| labels.get(key) == Some(value))
         && selector.items("/matchExpressions").iter().all(|expression| {

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use super::generators::Generators;
 use super::template::normalize;
-use crate::model::{EntryKind, Files, Json, Refusal, file_name, join, parent};
+use crate::model::{EntryKind, Json, Refusal, file_name, join, parent};
+use crate::trace::Files;
 use crate::trace::argocd;
-use crate::trace::output::{field, merge};
+use crate::trace::output::field;
 use crate::trace::read::{Star, document, glob, scalar};
 
 impl Generators<'_> {
@@ -18,7 +19,9 @@ impl Generators<'_> {
         for directory in self.paths(&files, git.items("/directories"), EntryKind::Directory)? {
             sets.push(self.parameters(git, json!({}), &directory, None)?);
         }
-        for file in self.paths(&files, git.items("/files"), EntryKind::File)? {
+        // With directories, Argo CD ignores the files.
+        let patterns = if git.items("/directories").is_empty() { git.items("/files") } else { &[] };
+        for file in self.paths(&files, patterns, EntryKind::File)? {
             let Some(content) = self.reader.optional(&files, &file)? else { continue };
             let entries = match document(&file, &content)? {
                 Value::Array(entries) => entries,
@@ -83,10 +86,6 @@ impl Generators<'_> {
                 *field(&mut parameters, &key) = value.into();
             }
         }
-        if git["values"].is_object() {
-            let values = json!({"values": self.engine.fill(&git["values"], &parameters)?});
-            merge(&mut parameters, &self.shaped(&values));
-        }
-        Ok(parameters)
+        self.with_values(git, parameters)
     }
 }

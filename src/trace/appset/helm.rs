@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use regex::{Captures, Regex};
+use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::model::{Code, Json, Refusal};
@@ -15,6 +15,17 @@ const CHART: &str = "{apiVersion: v2, name: applicationset, version: 0.0.0}";
 /// The templates are compiled with the chart, as `tpl` could not give them the parameters alone for their dot.
 const MAIN: &str = r#"{{- define "normalize" }}
 {{- regexReplaceAll "[^-a-z0-9.]" (lower .) "-" | trunc 253 | trimAll "-." }}
+{{- end }}
+{{- define "slugify" }}
+{{- $most := ternary (first .) 50 (gt (len .) 1) | int }}
+{{- $by_word := or (lt (len .) 3) (index . (min 1 (sub (len .) 1))) }}
+{{- $slug := include "normalize" (last .) }}
+{{- if not $by_word }}{{ $slug = trunc $most $slug }}{{ end }}
+{{- $slug = regexReplaceAll "[-.]+" $slug "-" | trimAll "-" }}
+{{- if and $by_word (gt $most 0) (gt (len $slug) $most) }}
+{{- $slug = regexReplaceAll "-[^-]*$" (trunc (add1 $most | int) $slug) "" | trunc $most }}
+{{- end }}
+{{- $slug }}
 {{- end }}
 {{- $answers := list }}
 {{- range $question := .Files.Get "questions.json" | fromJsonArray }}
@@ -54,13 +65,37 @@ pub fn evaluate(questions: &[(BTreeSet<String>, &Value)], renderer: &dyn Rendere
     Ok(questions.iter().map(|(texts, _)| texts.iter().cloned().zip(answers.by_ref()).collect()).collect())
 }
 
-/// helm lacks Argo CD's `normalize`, so calls to it become calls to the template of that name.
+/// helm lacks Argo CD's `normalize` and `slugify`, so calls to them become calls to the templates of those names.
+/// A template takes one argument, so it gets a list of `slugify`'s.
 fn with_includes(text: &str) -> String {
-    let Ok(call) = Regex::new(r"(?:\{\{-?|[|(]|:?=)\s*normalize\b") else { return text.into() };
+    let Ok(call) = Regex::new(r"(?:\{\{-?|[|(]|:?=)\s*(normalize|slugify)\b") else { return text.into() };
     let in_action = |at: usize| text[..at].rfind("{{") > text[..at].rfind("}}");
-    let rewrite = |found: &Captures| match in_action(found.get_match().end()) {
-        true => found[0].replace("normalize", "include \"normalize\""),
-        false => found[0].to_owned(),
-    };
-    call.replace_all(text, rewrite).into_owned()
+    let names = call.captures_iter(text).filter_map(|found| found.get(1)).filter(|name| in_action(name.end()));
+    let mut rewritten = text.to_owned();
+    for name in names.collect::<Vec<_>>().into_iter().rev() {
+        if name.as_str() == "slugify" {
+            rewritten.insert_str(name.end() + command_length(&rewritten[name.end()..]), r#" | include "slugify""#);
+        }
+        rewritten
+            .replace_range(name.range(), if name.as_str() == "slugify" { "list" } else { r#"include "normalize""# });
+    }
+    rewritten
+}
+
+/// Up to the pipe, the parenthesis or the braces that end a command's arguments.
+fn command_length(text: &str) -> usize {
+    let (mut depth, mut quote, mut characters) = (0, None, text.char_indices());
+    while let Some((at, character)) = characters.next() {
+        match (quote, character) {
+            (Some('"'), '\\') => drop(characters.next()),
+            (Some(open), _) => quote = quote.filter(|_| open != character),
+            (None, '"' | '`') => quote = Some(character),
+            (None, ')' | '|' | '}') if depth == 0 => return at,
+            (None, ' ') if text[at..].starts_with(" -}}") => return at,
+            (None, '(') => depth += 1,
+            (None, ')') => depth -= 1,
+            _ => {}
+        }
+    }
+    text.len()
 }

@@ -1,40 +1,98 @@
 //! An ApplicationSet, expanded into its Applications.
 
+mod clusters;
+mod confirm;
 mod generators;
 mod git;
 mod helm;
 mod template;
 
+use std::cell::RefCell;
+
 use serde_json::{Value, json};
 
 use self::generators::{Generated, Generators};
 use self::template::Engine;
+use super::failure::unsupported;
 use super::output::merge;
 use super::plan::{Plan, Source};
 use super::read::{Reader, document};
 use super::{Context, Renderer};
+use crate::model::text::code;
 use crate::model::{Json, Kind, Object, Refusal};
 
 #[derive(Debug, Clone)]
 pub struct Expansion {
+    declared: Batch,
+    /// With a cluster generator: the set as the cluster has it, and its Applications.
+    live: Option<(Batch, Vec<Object>)>,
+}
+
+#[derive(Debug, Clone)]
+struct Batch {
     set: Object,
     generated: Vec<Generated>,
 }
 
 pub fn plan(set: &Object, context: &Context) -> Result<Plan, Refusal> {
-    let reader = Reader::default();
-    let generated = Generators { set, context, reader: &reader, engine: Engine::of(set) }.all()?;
+    let (reader, selectors) = (Reader::default(), RefCell::default());
+    let generators =
+        Generators { set, context, reader: &reader, engine: Engine::of(set), cluster: None, selectors: &selectors };
+    let mut declared = Batch { set: set.clone(), generated: Vec::new() };
+    generators.add_to(&mut declared.generated, 0)?;
+    let reads_clusters = !selectors.borrow().is_empty();
+    let live = reads_clusters.then(|| for_clusters(&generators, &mut declared)).transpose()?;
     Ok(Plan {
         app: set.reference(),
-        sources: vec![Source::Applications(Expansion { set: set.clone(), generated })],
+        sources: vec![Source::Applications(Expansion { declared, live })],
         namespace: set.namespace().into(),
         metadata: Value::Null,
         opaque: reader.into_opaque(),
     })
 }
 
+/// Runs the generators of git's set and of the live one for each cluster that there may be.
+fn for_clusters(ours: &Generators, declared: &mut Batch) -> Result<(Batch, Vec<Object>), Refusal> {
+    let (cluster, name) = (ours.context.cluster, ours.set.reference());
+    let refuse = |why| unsupported(format!("{} has a `clusters` generator, and {why}", code(&name)));
+    let set = cluster.get(&name).ok_or_else(|| refuse("no Applications in the cluster to show what that gives"))?;
+    let is_owner = |owner: &Value| owner["kind"] == set.kind() && owner["name"] == set.name();
+    let apps = cluster.within(Kind::APPLICATION, set.namespace());
+    let apps: Vec<_> =
+        apps.filter(|app| app.items("/metadata/ownerReferences").iter().any(is_owner)).cloned().collect();
+
+    let (workspace, reader) = (ours.context.workspace.at_head(), Reader::default());
+    let context = Context { workspace: &workspace, ..*ours.context };
+    let theirs = Generators { set, context: &context, reader: &reader, engine: Engine::of(set), ..*ours };
+    let mut live = Batch { set: set.clone(), generated: Vec::new() };
+    theirs.add_to(&mut live.generated, 0)?;
+
+    let (needed, selectors) = (&clusters::needed(set) | &clusters::needed(ours.set), ours.selectors.borrow().clone());
+    if needed.iter().any(|key| key.starts_with("metadata.")) {
+        ours.reader.hide("Argo CD's cluster Secrets".into());
+    }
+    for (cluster, guess) in clusters::guess(set, &apps, &needed, &selectors)?.iter().zip(1..) {
+        Generators { cluster: Some(cluster), ..*ours }.add_to(&mut declared.generated, guess)?;
+        Generators { cluster: Some(cluster), ..theirs }.add_to(&mut live.generated, guess)?;
+    }
+    if *ours.selectors.borrow() != selectors {
+        return Err(refuse("a second one for each of its clusters"));
+    }
+    Ok((live, apps))
+}
+
 impl Expansion {
     pub fn render(&self, renderer: &dyn Renderer) -> Result<Vec<Object>, Refusal> {
+        let made = self.declared.render(renderer)?;
+        match &self.live {
+            Some((live, apps)) => confirm::applications(apps, &live.render(renderer)?, &made),
+            None => Ok(made.into_iter().map(|(_, app)| app).collect()),
+        }
+    }
+}
+
+impl Batch {
+    fn render(&self, renderer: &dyn Renderer) -> Result<confirm::Made, Refusal> {
         let template = |generated: &Generated| {
             let mut template = self.set.at("/spec/template").clone();
             lay_over(&mut template, &generated.template);
@@ -42,7 +100,8 @@ impl Expansion {
         };
         let work: Vec<_> =
             self.generated.iter().map(|generated| (template(generated), &generated.parameters)).collect();
-        Engine::of(&self.set).fill_all(&work, renderer)?.iter().map(|filled| self.application(filled)).collect()
+        let filled = Engine::of(&self.set).fill_all(&work, renderer)?;
+        self.generated.iter().zip(&filled).map(|(from, filled)| Ok((from.guess, self.application(filled)?))).collect()
     }
 
     fn application(&self, filled: &Value) -> Result<Object, Refusal> {

@@ -5,20 +5,20 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::variables::Variables;
-use super::{Located, Tracer, is_packaged, open, sources};
+use super::{Located, Tracer, is_packaged, open_source, sources};
 use crate::model::text::code;
-use crate::model::{EntryKind, Files, Json, Refusal, join, parent};
-use crate::trace::Download;
+use crate::model::{EntryKind, Json, Refusal, join, parent};
 use crate::trace::failure::broken;
 use crate::trace::helm::{Chart, Input, Options, Parameter, Release, remote_chart, web_url};
 use crate::trace::plan::Source;
 use crate::trace::read::{Star, scalar, strings};
+use crate::trace::{Download, Files};
 
 pub fn in_git(tracer: &Tracer, source: &Located) -> Result<Source, Refusal> {
     let paths = Paths { tracer, variables: &source.variables, chart: Some((&source.files, &source.directory)) };
     let options = paths.options(&source.spec["helm"])?;
     let chart = Chart::read(tracer.reader, &source.files, &source.directory, &options)?;
-    Ok(Source::Helm(Release { chart, options }, Vec::new()))
+    Ok(Source::Helm(Release { chart, options }, Default::default()))
 }
 
 pub fn packaged(tracer: &Tracer, source: &Value) -> Result<Source, Refusal> {
@@ -27,7 +27,7 @@ pub fn packaged(tracer: &Tracer, source: &Value) -> Result<Source, Refusal> {
     let name = if repository.starts_with("oci://") { "" } else { source.text("/chart").unwrap_or("") };
     let chart = Chart::Remote(remote_chart(&repository, name, &version, false)?);
     let paths = Paths { tracer, variables: &Variables::new(tracer, source, &version), chart: None };
-    Ok(Source::Helm(Release { chart, options: paths.options(&source["helm"])? }, Vec::new()))
+    Ok(Source::Helm(Release { chart, options: paths.options(&source["helm"])? }, Default::default()))
 }
 
 /// Resolves the paths that a `helm` block names.
@@ -129,7 +129,7 @@ impl<'a> Paths<'a> {
             && let Some(source) =
                 sources(self.tracer.app).iter().find(|source| source["ref"] == name && !is_packaged(source))
         {
-            let files = open(&source["repoURL"], &source["targetRevision"], self.tracer.context)?;
+            let files = open_source(source, self.tracer.context)?;
             return Ok(Location::Git(files, join("", &self.variables.expand(rest))?));
         }
         let path = self.variables.expand(written);

@@ -8,13 +8,13 @@ mod variables;
 use serde_json::Value;
 
 use self::variables::Variables;
-use super::failure::{broken, needs_command};
+use super::failure::{broken, needs_command, unsupported};
 use super::plan::{Plan, Source};
 use super::read::{Reader, document, repository, require_directory, scalar, strings};
-use super::{Context, command};
+use super::{Context, Files, command, is_range};
 use crate::config::RenderCommand;
 use crate::model::text::{code, list};
-use crate::model::{Files, Json, Object, Refusal, Revision, join};
+use crate::model::{Json, Object, Refusal, Revision, join};
 
 /// `sourceHydrator` beats `sources`, which beats `source`.
 pub fn sources(app: &Object) -> &[Value] {
@@ -35,7 +35,18 @@ pub fn open<'a>(url: &Value, revision: &Value, context: &Context<'a>) -> Result<
         "" | "HEAD" => Revision::DefaultBranch,
         name => Revision::Any(name.into()),
     };
-    context.workspace.open(&repository(url)?, &revision)
+    context.open(&repository(url)?, &revision)
+}
+
+fn open_source<'a>(source: &Value, context: &Context<'a>) -> Result<Files<'a>, Refusal> {
+    let (url, revision) = (&source["repoURL"], &source["targetRevision"]);
+    let Some(prefix) = source.text("/tagPrefix") else { return open(url, revision, context) };
+    let version = scalar(revision);
+    if is_range(&version) {
+        let (range, prefix) = (code(version), code(prefix));
+        return Err(unsupported(format!("the source follows the range {range} among tags that start with {prefix}")));
+    }
+    context.open(&repository(url)?, &Revision::Tag(format!("{prefix}{version}")))
 }
 
 pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
@@ -48,7 +59,9 @@ pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
     for (index, source) in all.iter().enumerate() {
         if is_packaged(source) {
             planned.push(helm::packaged(&tracer, source)?);
-        } else if source.text("/path").is_some() || source.text("/ref").is_none() {
+        } else if source.text("/path").is_some()
+            || (app.items("/spec/sources").is_empty() && source.text("/ref").is_none())
+        {
             planned.push(tracer.in_git(source, index)?);
         }
     }
@@ -120,7 +133,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn locate(&self, source: &Value) -> Result<Located<'a>, Refusal> {
-        let files = open(&source["repoURL"], &source["targetRevision"], self.context)?;
+        let files = open_source(source, self.context)?;
         let directory = join("", source.text("/path").unwrap_or(""))?;
         require_directory(&files, &directory)?;
         let own = |name: &str| join(&directory, &format!(".argocd-source-{name}.yaml"));

@@ -37,6 +37,10 @@ impl Ignore {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The last rule that matches the file or a directory above it decides. So, unlike in git, a file in a hidden
     /// directory can be brought back.
     pub fn verdict(&self, file: &str) -> Option<bool> {

@@ -3,26 +3,18 @@
 use serde_json::{Value, json};
 
 use super::ignore::{DEFAULTS, Ignore};
-use super::{Variables, source};
-use crate::model::text::code;
-use crate::model::{Code, EntryKind, Files, Json, Kind, Object, Refusal, join};
-use crate::trace::Context;
-use crate::trace::failure::unsupported;
+use super::{Variables, artifact, source};
+use crate::model::{EntryKind, Json, Kind, Object, Refusal, join};
 use crate::trace::kustomize::{Build, Kustomization, file_in};
 use crate::trace::output::{append, field};
 use crate::trace::plan::{Plan, Source};
 use crate::trace::read::{Reader, below, require_directory, strings};
+use crate::trace::{Context, Files};
 
 pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
     let reader = Reader::default();
-    let repository = source::find(app, &[Kind::GIT_REPOSITORY], context)?;
-    let build = build(&reader, app, &repository, context).map_err(|refusal| {
-        if refusal.code != Code::RenderFailed || repository.items("/spec/include").is_empty() {
-            return refusal;
-        }
-        let name = code(repository.reference());
-        unsupported(format!("{}, and trueup does not follow the `include` of {name}", refusal.reason))
-    })?;
+    let source = source::find(app, &[Kind::GIT_REPOSITORY, Kind::ARTIFACT_GENERATOR], context)?;
+    let build = build(&reader, app, &source, context)?;
     Ok(Plan {
         app: app.reference(),
         sources: vec![Source::Kustomize(build, Variables::of(&reader, app, context)?)],
@@ -33,11 +25,11 @@ pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
 }
 
 fn build(reader: &Reader, app: &Object, repository: &Object, context: &Context) -> Result<Build, Refusal> {
-    let (spec, files) = (app.at("/spec"), source::open(repository, context)?);
-    let directory = files.place(&join("", spec.text("/path").unwrap_or(""))?)?.path;
+    let (spec, files) = (app.at("/spec"), artifact::open(reader, app, repository, context)?);
+    let directory = files.resolve(spec.text("/path").unwrap_or(""))?;
     require_directory(&files, &directory)?;
     let mut root = match file_in(&files, &directory)? {
-        Some(_) => Kustomization::read(reader, &files, &directory)?,
+        Some(_) => Kustomization::read_leniently(reader, &files, &directory)?,
         None => generate(reader, &files, &directory, repository)?,
     };
     let content = &mut root.content;
@@ -47,7 +39,7 @@ fn build(reader: &Reader, app: &Object, repository: &Object, context: &Context) 
             content[to] = value.into();
         }
     }
-    append(content, "patches", spec.items("/patches").iter().cloned());
+    append(content, "patches", patches(spec));
     for component in strings(&spec["components"]) {
         if !spec.flag("/ignoreMissingComponents") || files.kind(&join(&directory, component)?)?.is_some() {
             append(content, "components", [component.into()]);
@@ -58,6 +50,14 @@ fn build(reader: &Reader, app: &Object, repository: &Object, context: &Context) 
         content["buildMetadata"] = spec["buildMetadata"].clone();
     }
     Build::gather(reader, &files, root, &Value::Null, context)
+}
+
+/// Those of a Kustomization or a post-renderer. The beta APIs have two more lists, of objects in place of text.
+pub fn patches(spec: &Value) -> Vec<Value> {
+    let merging = spec.items("/patchesStrategicMerge").iter().map(|patch| json!({"patch": patch.to_string()}));
+    let operations = spec.items("/patchesJson6902").iter();
+    let operations = operations.map(|entry| json!({"patch": entry["patch"].to_string(), "target": entry["target"]}));
+    spec.items("/patches").iter().cloned().chain(merging).chain(operations).collect()
 }
 
 /// The name merges on its own; the tag and the digest are replaced together.
@@ -80,10 +80,13 @@ fn generate(reader: &Reader, files: &Files, directory: &str, repository: &Object
     let mut scan = Scan { reader, files, overriding: Ignore::default(), found: Vec::new() };
     scan.overriding.add("", repository.text("/spec/ignore").unwrap_or(""))?;
     let mut rules = Ignore::default();
-    rules.add("", DEFAULTS)?;
     let above = directory.match_indices('/').map(|(end, _)| &directory[..end]).chain([directory]);
     for ancestor in [""].into_iter().chain(above.filter(|ancestor| !ancestor.is_empty())) {
         scan.read_rules(ancestor, &mut rules)?;
+    }
+    // Any rule of the user's switches the defaults off.
+    if rules.is_empty() && scan.overriding.is_empty() {
+        rules.add("", DEFAULTS)?;
     }
     scan.directory(directory, &rules)?;
     let resources: Vec<_> = scan.found.iter().map(|path| format!("./{}", below(path, directory))).collect();

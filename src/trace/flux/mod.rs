@@ -1,5 +1,6 @@
 //! Flux's Kustomizations and HelmReleases, as its controllers render them.
 
+mod artifact;
 mod digest;
 mod ignore;
 mod kustomization;
@@ -10,7 +11,8 @@ mod values;
 
 pub use digest::config_digest;
 pub(super) use kustomization::plan as plan_kustomization;
-pub(super) use release::{plan as plan_release, post_render};
-pub use source::references;
+pub(super) use release::{PostRenderers, plan as plan_release};
+pub(super) use source::upstream;
+pub use source::{reads_indirectly, references};
 pub(super) use substitute::Variables;
 pub use values::values;

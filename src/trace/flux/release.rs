@@ -3,8 +3,10 @@
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{source, values};
+use super::{artifact, kustomization, source, values};
+use crate::model::text::code;
 use crate::model::{Json, Kind, Object, Refusal, join};
+use crate::trace::failure::unsupported;
 use crate::trace::helm::{Chart, Input, Options, Release, remote_chart};
 use crate::trace::plan::{Plan, Source};
 use crate::trace::read::{Reader, scalar, strings};
@@ -21,6 +23,7 @@ pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
     };
     let chart = chart(&reader, app, &mut options, context)?;
     let steps = app.items("/spec/postRenderers").iter().map(|step| step["kustomize"].clone()).collect();
+    let steps = PostRenderers { steps, hooks: app.text("/spec/postRenderStrategy") != Some("nohooks") };
     Ok(Plan {
         app: app.reference(),
         sources: vec![Source::Helm(Release { chart, options }, steps)],
@@ -45,7 +48,8 @@ fn release_name(app: &Object) -> String {
 
 /// `holder` is the HelmRelease, or the HelmChart that it refers to.
 fn chart(reader: &Reader, holder: &Object, options: &mut Options, context: &Context) -> Result<Chart, Refusal> {
-    let kinds = [Kind::GIT_REPOSITORY, Kind::HELM_REPOSITORY, Kind::OCI_REPOSITORY, Kind::HELM_CHART];
+    let kinds =
+        [Kind::GIT_REPOSITORY, Kind::HELM_REPOSITORY, Kind::OCI_REPOSITORY, Kind::HELM_CHART, Kind::ARTIFACT_GENERATOR];
     let (spec, kinds) = match holder.is(Kind::HELM_CHART) {
         true => (holder.at("/spec"), &kinds[..2]),
         false => (holder.at("/spec/chart/spec"), &kinds[..]),
@@ -57,12 +61,16 @@ fn chart(reader: &Reader, holder: &Object, options: &mut Options, context: &Cont
     let (name, optional) = (scalar(&spec["chart"]), spec.flag("/ignoreMissingValuesFiles"));
     let value_files = strings(&spec["valuesFiles"]).chain(spec.text("/valuesFile"));
     let value_files = value_files.map(|path| join("", path)).collect::<Result<Vec<_>, _>>()?;
-    if source.is(Kind::GIT_REPOSITORY) {
-        let files = source::open(&source, context)?;
+    if source.is(Kind::GIT_REPOSITORY) || source.is(Kind::ARTIFACT_GENERATOR) {
+        let files = artifact::open(reader, holder, &source, context)?;
         for path in value_files {
             options.defaults.extend(Input::read(reader, &files, &path, optional)?);
         }
         return Chart::read(reader, &files, &join("", &name)?, options);
+    }
+    let is_set = |key: &str| source.text(&format!("/spec/ref/{key}")).is_some();
+    if is_set("semver") && is_set("semverFilter") && !is_set("digest") {
+        return Err(unsupported(format!("{} chooses its tag with a `semverFilter`", code(source.reference()))));
     }
     options.defaults.extend(value_files.into_iter().map(|path| Input::Packaged { path, optional }));
     let version = match source.is(Kind::OCI_REPOSITORY) {
@@ -76,14 +84,30 @@ fn chart(reader: &Reader, holder: &Object, options: &mut Options, context: &Cont
     remote_chart(&scalar(source.at("/spec/url")), &name, &version, source.flag("/spec/insecure")).map(Chart::Remote)
 }
 
-/// Hooks pass by untouched.
-pub fn post_render(objects: Vec<Object>, steps: &[Value], renderer: &dyn Renderer) -> Result<Vec<Object>, Refusal> {
-    let (hooks, mut objects): (Vec<_>, Vec<_>) =
-        objects.into_iter().partition(|object| object.annotation("helm.sh/hook").is_some());
-    for step in steps {
-        let job = kustomize::transform(&objects, step.items("/patches"), step.items("/images"));
-        objects = renderer.run(&job)?.objects()?;
+#[derive(Debug, Clone, Default)]
+pub struct PostRenderers {
+    steps: Vec<Value>,
+    /// Whether they see the chart's hooks, as they do from Helm 4 on.
+    hooks: bool,
+}
+
+impl PostRenderers {
+    pub fn apply(&self, objects: Vec<Object>, renderer: &dyn Renderer) -> Result<Vec<Object>, Refusal> {
+        if self.steps.is_empty() {
+            return Ok(objects);
+        }
+        // kustomize takes no object without a name of its own, which a hook may be.
+        let is_unique = |hook: &Object| {
+            !hook.name().is_empty() && objects.iter().filter(|other| other.reference() == hook.reference()).count() == 1
+        };
+        let is_seen =
+            |object: &Object| object.annotation("helm.sh/hook").is_none() || (self.hooks && is_unique(object));
+        let (mut seen, mut all): (Vec<_>, Vec<_>) = objects.iter().cloned().partition(is_seen);
+        for step in &self.steps {
+            let job = kustomize::transform(&seen, &kustomization::patches(step), step.items("/images"));
+            seen = renderer.run(&job)?.objects()?;
+        }
+        all.extend(seen);
+        Ok(all)
     }
-    objects.extend(hooks);
-    Ok(objects)
 }

@@ -3,10 +3,12 @@
 use serde_json::{Map, Value};
 
 use crate::model::text::code;
-use crate::model::{Code, Files, Json, Kind, Object, ObjectRef, Refusal, Revision};
+use crate::model::{Code, Json, Kind, Object, ObjectRef, Objects, Refusal, RepoUrl};
 use crate::trace::Context;
 use crate::trace::failure::unsupported;
-use crate::trace::read::{Reader, repository, scalar};
+use crate::trace::read::{Reader, scalar};
+
+const EXTERNAL: &str = "ExternalArtifact";
 
 /// The source and the ConfigMaps of a Kustomization, a HelmRelease or a HelmChart.
 pub fn references(app: &Object) -> Vec<ObjectRef> {
@@ -17,43 +19,77 @@ pub fn references(app: &Object) -> Vec<ObjectRef> {
         .collect()
 }
 
-fn source_of(app: &Object) -> Option<ObjectRef> {
+pub fn source_of(app: &Object) -> Option<ObjectRef> {
     let written = ["/spec/chartRef", "/spec/chart/spec/sourceRef", "/spec/sourceRef"].map(|pointer| app.at(pointer));
     let written = written.into_iter().find(|reference| reference.is_object())?;
-    Some(ObjectRef {
+    Some(reference(app, &scalar(&written["kind"]), written))
+}
+
+/// The sources that a GitRepository includes or an ArtifactGenerator copies from, in their order.
+pub fn parts(source: &Object) -> Vec<ObjectRef> {
+    let included = source.items("/spec/include").iter();
+    let included = included.map(|entry| reference(source, Kind::GIT_REPOSITORY.name, &entry["repository"]));
+    let copied = source.items("/spec/sources").iter().map(|entry| reference(source, &scalar(&entry["kind"]), entry));
+    included.chain(copied).collect()
+}
+
+fn reference(holder: &Object, kind: &str, written: &Value) -> ObjectRef {
+    ObjectRef {
         group: Kind::GIT_REPOSITORY.group.into(),
-        kind: scalar(&written["kind"]),
-        namespace: written.text("/namespace").unwrap_or(app.namespace()).into(),
+        kind: kind.into(),
+        namespace: written.text("/namespace").unwrap_or(holder.namespace()).into(),
         name: scalar(&written["name"]),
-    })
+    }
+}
+
+pub fn artifact<'a>(generator: &'a Object, name: &str) -> Option<&'a Value> {
+    generator.items("/spec/artifacts").iter().find(|artifact| artifact["name"] == name)
+}
+
+/// An ExternalArtifact says nothing of its files, so the generator that makes it stands in for it.
+fn behind(source: ObjectRef, cluster: &Objects) -> ObjectRef {
+    let makes_it = |generator: &&Object| source.kind == EXTERNAL && artifact(generator, &source.name).is_some();
+    let generator = cluster.within(Kind::ARTIFACT_GENERATOR, &source.namespace).find(makes_it).map(Object::reference);
+    generator.unwrap_or(source)
+}
+
+/// The live objects that an app or a source refers to.
+pub fn upstream<'a>(object: &Object, cluster: &'a Objects) -> Vec<&'a Object> {
+    let references = references(object).into_iter().chain(parts(object));
+    references.filter_map(|reference| cluster.get(&behind(reference, cluster))).collect()
+}
+
+/// Whether files of `repo` may reach the app under other paths than its spec names.
+pub fn reads_indirectly(app: &Object, repo: &RepoUrl, cluster: &Objects) -> bool {
+    let mut sources = Vec::from_iter(source_of(app).and_then(|source| cluster.get(&behind(source, cluster))));
+    let mut next = 0;
+    while let Some(source) = sources.get(next) {
+        for more in upstream(source, cluster) {
+            if !sources.contains(&more) {
+                sources.push(more);
+            }
+        }
+        next += 1;
+    }
+    let mut urls = sources.iter().filter_map(|source| RepoUrl::parse(source.text("/spec/url")?));
+    sources.len() > 1 && urls.any(|url| url == *repo)
 }
 
 /// The app's source, which must be of one of these kinds.
 pub fn find(app: &Object, kinds: &[Kind], context: &Context) -> Result<Object, Refusal> {
-    match source_of(app) {
-        Some(source) if kinds.iter().any(|kind| source.is(*kind)) => {
-            (context.lookup)(&source)?.ok_or_else(|| absent(app, &source))
+    let about = code(app.reference());
+    match source_of(app).map(|source| behind(source, context.cluster)) {
+        Some(source) if kinds.iter().any(|kind| source.is(*kind)) => require(app, &source, context),
+        Some(source) if source.kind == EXTERNAL => {
+            Err(unsupported(format!("{about} comes from {}, which no ArtifactGenerator lists by name", code(source))))
         }
-        Some(source) => {
-            Err(unsupported(format!("{} comes from {}, which is not git", code(app.reference()), code(source))))
-        }
-        None => Err(unsupported(format!("{} names no source", code(app.reference())))),
+        Some(source) => Err(unsupported(format!("{about} comes from {}, which is not git", code(source)))),
+        None => Err(unsupported(format!("{about} names no source"))),
     }
 }
 
-pub fn open<'a>(source: &Object, context: &Context<'a>) -> Result<Files<'a>, Refusal> {
-    let part = |key| source.at("/spec/ref")[key].as_str().filter(|text| !text.is_empty()).map(String::from);
-    let named = |name: String| match (name.strip_prefix("refs/heads/"), name.strip_prefix("refs/tags/")) {
-        (Some(branch), _) => Revision::Branch(branch.into()),
-        (_, Some(tag)) => Revision::Tag(tag.into()),
-        _ => Revision::Any(name),
-    };
-    let revision = (part("commit").map(Revision::Commit))
-        .or(part("name").map(named))
-        .or(part("semver").map(Revision::Semver))
-        .or(part("tag").map(Revision::Tag))
-        .unwrap_or_else(|| Revision::Branch(part("branch").unwrap_or("master".into())));
-    context.workspace.open(&repository(source.at("/spec/url"))?, &revision)
+pub fn require(holder: &Object, reference: &ObjectRef, context: &Context) -> Result<Object, Refusal> {
+    (context.lookup)(reference)?.ok_or_else(|| absent(holder, reference))
 }
 
 /// The data of an entry of `valuesFrom` or `substituteFrom`. None for a Secret, and for what is absent and optional.

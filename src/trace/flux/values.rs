@@ -16,7 +16,7 @@ pub fn values(release: &Object, context: &Context) -> Result<Value, Refusal> {
 }
 
 pub(super) fn merged(reader: &Reader, release: &Object, context: &Context) -> Result<Value, Refusal> {
-    let inline = Some(release.at("/spec/values").clone()).filter(Value::is_object).unwrap_or(json!({}));
+    let mut inline = Some(release.at("/spec/values").clone()).filter(Value::is_object).unwrap_or(json!({}));
     let mut result = json!({});
     for entry in release.items("/spec/valuesFrom") {
         let Some(data) = source::data(reader, release, entry, context)? else { continue };
@@ -33,16 +33,39 @@ pub(super) fn merged(reader: &Reader, release: &Object, context: &Context) -> Re
                 _ => return Err(broken(format!("{} is no map of values", code(name)))),
             },
             (Some(text), Some(path)) => {
-                // The inline values are merged again below, so the target beats them only inside a list that they lack.
+                let value = if entry.flag("/literal") { text.into() } else { as_helm_set(&text) };
+                let set = |values: &mut Value| {
+                    let slot = slot(values, path).ok_or_else(|| broken(format!("{} is no target path", code(path))))?;
+                    *slot = value.clone();
+                    Ok::<_, Refusal>(())
+                };
+                if is_shared(&inline, &result, path) {
+                    set(&mut inline)?;
+                }
                 merge(&mut result, &inline);
-                let slot =
-                    slot(&mut result, path).ok_or_else(|| broken(format!("{} is no target path", code(path))))?;
-                *slot = if entry.flag("/literal") { text.into() } else { as_helm_set(&text) };
+                set(&mut result)?;
             }
         }
     }
     merge(&mut result, &inline);
     Ok(result)
+}
+
+/// helm-controller merges the inline values in before it sets a target, and again at the end. Its merge shares each
+/// list, and each map that `earlier` lacks, so a target inside one of those changes the inline values too, and wins.
+fn is_shared(mut inline: &Value, mut earlier: &Value, path: &str) -> bool {
+    let parts = split_unescaped(path, '.');
+    for (depth, part) in parts.iter().enumerate() {
+        if let Some((key, index)) = part.split_once('[') {
+            let index = index.split(']').next().and_then(|index| index.parse::<usize>().ok());
+            return index.is_some_and(|index| index < inline[key].items("").len());
+        }
+        (inline, earlier) = (&inline[part], &earlier[part]);
+        if depth + 1 < parts.len() && inline.is_object() && !earlier.is_object() {
+            return true;
+        }
+    }
+    false
 }
 
 /// Where `a.b[0].c` leads, made if need be. A backslash escapes a dot.

@@ -10,10 +10,10 @@ use super::ignore::Ignore;
 use super::lock::is_stale;
 use super::{Options, archive, remote_chart};
 use crate::model::text::code;
-use crate::model::{Bytes, EntryKind, Files, Json, Place, Refusal, file_name, join};
-use crate::trace::failure::{broken, unsafe_source, unsupported};
+use crate::model::{Bytes, EntryKind, Json, Place, Refusal, file_name, join};
+use crate::trace::failure::{broken, unsafe_source};
 use crate::trace::read::{Reader, below, document, scalar};
-use crate::trace::{Download, Renderer, Tree, mentions};
+use crate::trace::{Download, Files, Renderer, Tree, mentions};
 
 static USES_FILES: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#"(?-u)\.Files\b|"Files""#).ok());
 
@@ -202,13 +202,15 @@ impl Gathered<'_> {
                     self.chart(&location, &format!("charts/local-{}", local.len()))?;
                     local.push(location);
                 }
-            } else if repository.starts_with('@') || repository.starts_with("alias:") {
-                let (path, alias) = (code(&path), code(repository));
-                return Err(unsupported(format!(
-                    "{path} names a chart repository by the alias {alias}, not by its URL"
-                )));
             } else {
-                let download = remote_chart(repository, name, &scalar(&dependency["version"]), false)?;
+                let version = scalar(&dependency["version"]);
+                let download = match repository.strip_prefix('@').or(repository.strip_prefix("alias:")) {
+                    Some(alias) => {
+                        let version = if version.is_empty() { "*".into() } else { version };
+                        Download::AliasedChart { alias: alias.into(), name: name.into(), version }
+                    }
+                    None => remote_chart(repository, name, &version, false)?,
+                };
                 if !remote.contains(&download) {
                     remote.push(download);
                 }

@@ -18,10 +18,10 @@ use super::failure::{broken, unsafe_source};
 use super::output::merge;
 use super::plan::diagnose;
 use super::read::{Reader, document, to_yaml};
-use super::{Download, Job, Layout, Output, Renderer, Tool, Tree, mentions};
+use super::{Download, Files, Job, Layout, Output, Renderer, Tool, Tree, mentions};
 use crate::config::Config;
 use crate::model::text::code;
-use crate::model::{Bytes, Files, Place, Refusal};
+use crate::model::{Bytes, Place, Refusal};
 
 /// Template functions whose result is random, follows the clock, or follows the order of a Go map.
 static UNSTEADY: LazyLock<Option<Regex>> = LazyLock::new(|| {

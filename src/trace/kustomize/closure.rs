@@ -7,12 +7,12 @@ use serde_json::Value;
 use super::fields::{self, Field, Use};
 use super::{Build, FILE_NAMES, Kustomization, Pending, remote};
 use crate::model::text::code;
-use crate::model::{Bytes, Checkout, Code, EntryKind, Files, Refusal, file_name, join, relative};
+use crate::model::{Bytes, Checkout, Code, EntryKind, Refusal, file_name, join, relative};
 use crate::trace::failure::{broken, too_large, unsafe_source};
 use crate::trace::helm::web_url;
 use crate::trace::output::{append, parse};
 use crate::trace::read::{DEEPEST, Reader, documents, is_encrypted, missing, quote_url, scalar, to_yaml};
-use crate::trace::{Context, Download, Layout, Tree};
+use crate::trace::{Context, Download, Files, Layout, Tree};
 use crate::yaml;
 
 /// Starts the names of the files and directories that trueup adds.
@@ -23,7 +23,8 @@ pub struct Closure<'a> {
     pub context: &'a Context<'a>,
     pub capabilities: &'a Value,
     build: Build,
-    checkouts: Vec<Checkout>,
+    /// With whether it is the whole checkout.
+    checkouts: Vec<(Checkout, bool)>,
     visited: BTreeSet<String>,
     added: usize,
 }
@@ -75,8 +76,9 @@ pub fn gather(
 
 impl Closure<'_> {
     fn target(&mut self, files: &Files, path: &str) -> Result<String, Refusal> {
-        let index = self.checkouts.iter().position(|at| *at == files.at).unwrap_or_else(|| {
-            self.checkouts.push(files.at.clone());
+        let tree = (files.at.clone(), files.is_plain());
+        let index = self.checkouts.iter().position(|known| *known == tree).unwrap_or_else(|| {
+            self.checkouts.push(tree);
             self.checkouts.len() - 1
         });
         if path.split('/').any(|part| part.to_lowercase().starts_with(ADDED)) {
@@ -132,7 +134,7 @@ impl Closure<'_> {
     }
 
     fn directory(&mut self, site: &Site, files: &Files, path: &str) -> Result<String, Refusal> {
-        let target = self.target(files, &files.place(path)?.path)?;
+        let target = self.target(files, &files.resolve(path)?)?;
         if self.visited.insert(target.clone()) {
             self.kustomization(files, Kustomization::read(self.reader, files, path)?, &site.namespace, site.depth + 1)?;
         }

@@ -105,6 +105,27 @@ pub fn canonical(path: &str, content: Value) -> Result<Value, Refusal> {
     Ok(content)
 }
 
+/// Flux parses its first kustomization into kustomize's type and prints it again. That drops unknown fields, and
+/// quotes a number where a string belongs, after rounding a fraction to 32 bits.
+pub fn tolerate(written: Value) -> Value {
+    let mut content = if written.is_null() { Map::new().into() } else { written };
+    if let Some(fields) = content.as_object_mut() {
+        let is_known =
+            |key: &str| KNOWN.iter().chain(&["helmChartInflationGenerator"]).any(|name| same_name(key, name));
+        fields.retain(|key, _| is_known(key));
+    }
+    let quote = |value: &mut Value| match &*value {
+        Value::Number(number) if number.is_f64() => *value = (number.as_f64().unwrap_or(0.0) as f32).to_string().into(),
+        Value::Number(_) | Value::Bool(_) => *value = value.to_string().into(),
+        _ => {}
+    };
+    at(&mut content, &["images", "newTag"]).into_iter().for_each(quote);
+    for path in [&["commonLabels"][..], &["commonAnnotations"], &["labels", "pairs"]] {
+        at(&mut content, path).into_iter().filter_map(Value::as_object_mut).flat_map(Map::values_mut).for_each(quote);
+    }
+    content
+}
+
 /// Go's folding also takes the Kelvin sign for a k and the long s for an s.
 fn same_name(written: &str, known: &str) -> bool {
     written.replace('\u{17f}', "s").to_lowercase() == known.to_lowercase()

@@ -18,9 +18,9 @@ use serde_json::{Value, json};
 use super::failure::broken;
 use super::plan::diagnose;
 use super::read::{Reader, document, to_stream, to_yaml};
-use super::{Context, Download, Job, Layout, Output, Renderer, Tool, Tree, helm};
+use super::{Context, Download, Files, Job, Layout, Output, Renderer, Tool, Tree, helm};
 use crate::model::text::code;
-use crate::model::{EntryKind, Files, Object, Refusal, join};
+use crate::model::{EntryKind, Object, Refusal, join};
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
@@ -45,10 +45,19 @@ pub struct Kustomization {
 
 impl Kustomization {
     pub fn read(reader: &Reader, files: &Files, directory: &str) -> Result<Self, Refusal> {
-        let directory = files.place(directory)?.path;
+        Self::read_with(reader, files, directory, |written| written)
+    }
+
+    /// As Flux reads the one that it starts from.
+    pub fn read_leniently(reader: &Reader, files: &Files, directory: &str) -> Result<Self, Refusal> {
+        Self::read_with(reader, files, directory, fields::tolerate)
+    }
+
+    fn read_with(reader: &Reader, files: &Files, directory: &str, mend: fn(Value) -> Value) -> Result<Self, Refusal> {
+        let directory = files.resolve(directory)?;
         let file = file_in(files, &directory)?
             .ok_or_else(|| broken(format!("{} has no kustomization file", code(&directory))))?;
-        let content = fields::canonical(&file, document(&file, &reader.required(files, &file)?)?)?;
+        let content = fields::canonical(&file, mend(document(&file, &reader.required(files, &file)?)?))?;
         Ok(Self { directory, file: Some(file), content })
     }
 

@@ -3,8 +3,8 @@
 use super::closure::{Site, is_web};
 use crate::config::Trust;
 use crate::model::text::code;
-use crate::model::{Code, Files, Refusal, RepoUrl, Revision};
-use crate::trace::Context;
+use crate::model::{Code, Refusal, RepoUrl, Revision};
+use crate::trace::{Context, Files};
 
 /// Git resolves names itself, so `*` in `allowed_hosts` covers only hosts that are known to be public.
 const PUBLIC_FORGES: [&str; 5] = ["github.com", "gitlab.com", "bitbucket.org", "codeberg.org", "dev.azure.com"];
@@ -68,7 +68,7 @@ impl Base {
                 "If you trust that host, add it to `render.allowed_hosts` in trueup's configuration.",
             ));
         }
-        context.workspace.open(&self.repo, &self.revision)
+        context.open(&self.repo, &self.revision)
     }
 }
 

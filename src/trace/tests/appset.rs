@@ -99,6 +99,98 @@ fn helm_evaluates_full_go_templates_and_the_patch() {
 #[test]
 fn generators_that_need_more_than_git_are_refused_by_name() {
     let lab = fleet();
-    let generators = "generators: [{matrix: {generators: [{list: {elements: [{a: b}]}}, {clusters: {}}]}}]";
-    lab.refuses(&set(&lab, generators, "x"), Code::UnsupportedSource, "`clusters` generator");
+    let generators = "generators: [{matrix: {generators: [{list: {elements: [{a: b}]}}, {pullRequest: {}}]}}]";
+    lab.refuses(&set(&lab, generators, "x"), Code::UnsupportedSource, "`pullRequest` generator");
+    lab.refuses(&set(&lab, "generators: [{clusters: {}}]", "x"), Code::UnsupportedSource, "no Applications");
+}
+
+#[test]
+fn slugify_takes_its_optional_arguments_in_a_call_or_a_pipe() {
+    if !tools::available(&["helm"]) {
+        return;
+    }
+    let lab = Lab::new(&[]);
+    let settings = "goTemplate: true, generators: [{list: {elements: [{branch: 'Feat/v1.2__New-Checkout!'}]}}]";
+    let calls = r#"{{ slugify .branch }} {{ .branch | slugify 11 | upper }} {{ slugify 11 false .branch -}}
+        _{{ (slugify 3 (printf "%s|)" .branch)) }} {{ slugify 9 .branch }}"#;
+    let made = lab.render(&set(&lab, settings, calls));
+    assert_eq!(names(&made), ["feat-v1-2-new-checkout FEAT-V1-2 feat-v1-2_fea feat-v1-2"]);
+}
+
+/// A live set with these settings and this `spec.source`, and for each of `apps` its name, server and source.
+fn on_clusters(settings: &str, (name, source): (&str, &str), apps: &[(&str, &str, &str)]) -> (Lab, Object) {
+    let mut lab = fleet();
+    let server = if settings.contains("goTemplate") { "{{.server}}" } else { "{{server}}" };
+    let set = lab.object(&format!(
+        "{{apiVersion: argoproj.io/v1alpha1, kind: ApplicationSet, metadata: {{name: all, namespace: argocd}}, spec: {{{settings},
+          template: {{metadata: {{name: '{name}'}}, spec: {{destination: {{server: '{server}'}}, source: {{{source}}}}}}}}}}}"
+    ));
+    lab.cluster.insert(set.clone());
+    for (name, server, source) in apps {
+        lab.add(&format!(
+            "{{apiVersion: argoproj.io/v1alpha1, kind: Application, spec: {{destination: {{server: {server}}}, source: {{{source}}}}},
+              metadata: {{name: {name}, namespace: argocd, ownerReferences: [{{kind: ApplicationSet, name: all}}]}}}}"
+        ));
+    }
+    (lab, set)
+}
+
+fn edited(set: &Object, from: &str, to: &str) -> Object {
+    object(&set.value().to_string().replacen(from, to, 1))
+}
+
+fn paths(apps: &[Object]) -> Vec<String> {
+    apps.iter().map(|app| format!("{} {}", app.name(), app.text("/spec/source/path").unwrap())).collect()
+}
+
+#[test]
+fn a_clusters_parameters_are_read_back_from_its_applications() {
+    let settings = r#"goTemplate: true, generators: [{matrix: {generators: [{list: {elements: [{app: cart, tag: a}, {app: cart-api, tag: b}]}},
+        {clusters: {selector: {matchLabels: {shop: 'yes'}}, values: {zone: '{{index .metadata.labels "k8s.io/zone"}}'}}}]}}]"#;
+    let apps = [
+        ("cart-api-prod-eu", "eu", "path: west/b"),
+        ("cart-api-us", "us", "path: east/b"),
+        ("cart-prod-eu", "eu", "path: west/a"),
+        ("cart-us", "us", "path: east/a"),
+    ];
+    let (lab, set) = on_clusters(settings, ("{{.app}}-{{.name}}", "path: '{{.values.zone}}/{{.tag}}'"), &apps);
+    let made = lab.render(&edited(&set, r#""tag":"b""#, r#""tag":"c""#));
+    assert_eq!(
+        paths(&made),
+        ["cart-api-prod-eu west/c", "cart-api-us east/c", "cart-prod-eu west/a", "cart-us east/a"]
+    );
+    assert_eq!(lab.plan(&set).unwrap().opaque(), ["Argo CD's cluster Secrets"]);
+}
+
+#[test]
+fn a_cluster_chooses_its_files_and_its_element_of_a_merge() {
+    let settings = "generators: [{merge: {mergeKeys: [nameNormalized], generators: [{matrix: {generators: [{clusters: {values: {at: base}}},
+        {git: {repoURL: 'REPO', files: [{path: 'apps/{{name}}/prod/config.yaml'}]}}]}}, {list: {elements: [{nameNormalized: shop-eu, values.at: own}]}}]}}]";
+    let apps = [("Shop_EU", "eu", "path: own/1.10"), ("old", "us", "path: base/old")];
+    let (lab, set) = on_clusters(settings, ("{{name}}", "path: '{{values.at}}/{{image.tag}}'"), &apps);
+    assert_eq!(paths(&lab.render(&edited(&set, "base", "new"))), ["Shop_EU own/1.10", "old new/old"]);
+    assert_eq!(lab.inputs(&set), ["apps/Shop_EU/prod/config.yaml", "apps/old/prod/config.yaml"]);
+}
+
+#[test]
+fn a_selector_is_known_only_where_the_application_shows_it() {
+    let settings = "generators: [{clusters: {selector: {matchLabels: {env: dev}}, values: {env: dev, tag: first}}},
+        {clusters: {selector: {matchExpressions: [{key: env, operator: In, values: [prod]}]}, values: {env: prod, tag: first}}}]";
+    let apps = [("a", "a", "path: dev/first"), ("b", "b", "path: prod/first")];
+    let (lab, set) = on_clusters(settings, ("{{name}}", "path: '{{values.env}}/{{values.tag}}'"), &apps);
+    assert_eq!(paths(&lab.render(&edited(&set, "first", "second"))), ["a dev/second", "b prod/first"]);
+
+    let (lab, set) = on_clusters(settings, ("{{name}}", "path: '{{values.tag}}'"), &[("a", "a", "path: first")]);
+    assert_eq!(paths(&lab.render(&set)), ["a first"]);
+    lab.refuses(&edited(&set, "first", "second"), Code::UnsupportedSource, "which selectors");
+}
+
+#[test]
+fn a_parameter_that_no_application_shows_is_not_guessed() {
+    let settings = "goTemplate: true, generators: [{clusters: {values: {tag: a}}}]";
+    for (source, live) in [("{{ .metadata.labels.tag | default .values.tag }}", "a"), ("{{.values.tag}}", "by-hand")] {
+        let live = format!("path: {live}");
+        let (lab, set) = on_clusters(settings, ("{{.name}}", &format!("path: '{source}'")), &[("eu", "eu", &live)]);
+        lab.refuses(&set, Code::UnsupportedSource, "`Application argocd/eu` does not show");
+    }
 }

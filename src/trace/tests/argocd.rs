@@ -122,3 +122,19 @@ fn a_command_sees_argo_cds_variables_its_inputs_and_nothing_else() {
     );
     assert_eq!(given(&lab.render(&app)), &json!(["shop", "b", "", "trueup", "../app/a ../shared/b"]));
 }
+
+#[test]
+fn one_of_several_sources_renders_nothing_without_a_path() {
+    let lab = Lab::new(&[("root.yaml", &map("root")), ("prod/a.yaml", &map("a"))]);
+    assert_eq!(names(&lab.render(&lab.app_with("sources: [{repoURL: 'REPO'}, {repoURL: 'REPO', path: prod}]"))), ["a"]);
+}
+
+#[test]
+fn a_tag_prefix_goes_before_the_version() {
+    let lab = Lab::new(&[("prod/a.yaml", &map("tagged"))]);
+    lab.repo.git(&["tag", "shop/1.0.0"]);
+    let lab = lab.with(&[("prod/a.yaml", &map("other"))]);
+    lab.repo.git(&["tag", "1.0.0"]);
+    assert_eq!(names(&lab.render(&lab.app("path: prod, tagPrefix: shop/, targetRevision: 1.0.0"))), ["tagged"]);
+    lab.refuses(&lab.app("path: prod, tagPrefix: shop/, targetRevision: 1.x"), Code::UnsupportedSource, "`shop/`");
+}

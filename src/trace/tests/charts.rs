@@ -214,3 +214,17 @@ fn a_private_authority_is_trusted_once_helm_knows_it() {
     lab.run("", &["helm", "repo", "add", "mine", &url, "--ca-file", lab.home.path().join("ca.pem").to_str().unwrap()]);
     assert_eq!(version(&lab, &app), "1.0.0");
 }
+
+#[test]
+fn an_alias_means_the_repository_that_helm_knows_by_that_name() {
+    if !tools::available(&["helm"]) {
+        return;
+    }
+    let umbrella =
+        "{apiVersion: v2, name: all, version: 1.0.0, dependencies: [{name: shop, version: 1.x, repository: '@corp'}]}";
+    let lab = published().with(&[("all/Chart.yaml", umbrella)]);
+    let app = lab.app("path: all");
+    assert!(lab.refuses(&app, Code::ChartUnavailable, "`corp`").next_step.contains("helm repo add"));
+    lab.run("", &["helm", "repo", "add", "corp", &lab.web.url("/charts")]);
+    assert_eq!(version(&lab, &app), "1.2.0+build");
+}

@@ -39,7 +39,7 @@ fn a_generated_kustomization_takes_what_the_artifact_holds() {
     }
     let files = [
         (".sourceignore", "*.draft.yaml\n/apps/docs/\n"),
-        ("apps/.sops.yaml", "creation_rules: []"),
+        ("apps/cloudbuild.yaml", &map("build")),
         ("apps/a.yaml", &map("a")),
         ("apps/b.draft.yaml", "broken: ["),
         ("apps/c.json", "{"),
@@ -52,8 +52,12 @@ fn a_generated_kustomization_takes_what_the_artifact_holds() {
         ("empty/README.md", ""),
     ];
     let lab = fleet(&files, &format!("{MAIN}, ignore: '!kept.yaml'"));
-    assert_eq!(names(&lab.render(&kustomization("path: ./apps"))), ["a", "e", "kept", "own-f"]);
+    assert_eq!(names(&lab.render(&kustomization("path: ./apps"))), ["a", "build", "e", "kept", "own-f"]);
     assert_eq!(lab.render(&kustomization("path: empty")), []);
+
+    let lab =
+        fleet(&[("a.yaml", &map("a")), (".sops.yaml", "creation_rules: []"), (".github/ci.yml", "on: push")], MAIN);
+    assert_eq!(names(&lab.render(&kustomization(""))), ["a"]);
 }
 
 #[test]
@@ -268,4 +272,127 @@ fn the_config_digest_hashes_what_go_prints() {
         );
     }
     assert_eq!(config_digest(&json!({})), format!("sha256:{}", hex::encode(Sha256::digest(""))));
+}
+
+#[test]
+fn the_first_kustomization_is_read_as_leniently_as_flux_does() {
+    if !tools::available(&["kustomize"]) {
+        return;
+    }
+    let own = "{resources: [shop.yaml], comment: x, commonAnnotations: {debug: true}, images: [{name: reg.example/shop, newTag: 20260101}]}";
+    let lab =
+        fleet(&[("a/kustomization.yaml", own), ("a/shop.yaml", DEPLOYMENT), ("b/kustomization.yaml", "# Soon.")], MAIN);
+    let objects = lab.render(&kustomization(
+        "path: a, patchesStrategicMerge: [{apiVersion: apps/v1, kind: Deployment, metadata: {name: shop}, spec: {replicas: 4}}],
+         patchesJson6902: [{target: {kind: Deployment}, patch: [{op: add, path: /spec/paused, value: true}]}]",
+    ));
+    assert_eq!((image(&objects), objects[0].annotation("debug")), ("reg.example/shop:20260101", Some("true")));
+    assert_eq!((objects[0].at("/spec/replicas"), objects[0].flag("/spec/paused")), (&json!(4), true));
+    assert_eq!(lab.render(&kustomization("path: b")), []);
+}
+
+#[test]
+fn a_target_path_beats_the_inline_values_where_helm_controller_shares_them() {
+    let mut lab = fleet(&[], MAIN);
+    lab.add(&config_map("versions", "tag: target"));
+    let inline = json!({"tag": "inline", "image": {"tag": "inline", "name": "inline"}, "list": [{"tag": "inline"}]});
+    for (paths, winners) in [
+        (&["tag"][..], &[][..]),
+        (&["image.tag", "image.name", "list[0].tag"], &["/image/tag", "/list/0/tag"]),
+        (&["list[1].tag"], &[]),
+    ] {
+        let entry = |path| json!({"kind": "ConfigMap", "name": "versions", "valuesKey": "tag", "targetPath": path});
+        let app = release("", &format!("values: {inline}, valuesFrom: {}", Value::from_iter(paths.iter().map(entry))));
+        let mut expected = inline.clone();
+        winners.iter().for_each(|pointer| *expected.pointer_mut(pointer).unwrap() = "target".into());
+        assert_eq!(lab.within(|context| values(&app, context)).0.unwrap(), expected, "{paths:?}");
+    }
+}
+
+#[test]
+fn post_renderers_see_hooks_unless_the_release_says_otherwise() {
+    if !tools::available(&["helm", "kustomize"]) {
+        return;
+    }
+    let hook = DEPLOYMENT.replace("{name: shop}", "{name: shop, annotations: {helm.sh/hook: pre-upgrade}}");
+    let lab = fleet(&CHART, MAIN).with(&[("chart/templates/hook.yaml", &hook)]);
+    for (strategy, tag) in [("", "2"), ("postRenderStrategy: nohooks", "1.0")] {
+        let spec = format!(
+            "postRenderers: [{{kustomize: {{images: [{{name: reg.example/shop, newTag: '2'}}]}}}}], {strategy}"
+        );
+        assert_eq!(image(&lab.render(&release("chart: chart", &spec))), format!("reg.example/shop:{tag}"));
+    }
+}
+
+#[test]
+fn a_tag_that_a_filter_chooses_is_refused() {
+    let mut lab = Lab::new(&[]);
+    lab.add(
+        "{apiVersion: source.toolkit.fluxcd.io/v1, kind: OCIRepository, metadata: {name: shop, namespace: flux},
+          spec: {url: 'oci://WEB/shop', ref: {semver: '>=1.0.0-0', semverFilter: '-rc'}}}",
+    );
+    lab.refuses(&release("", "chartRef: {kind: OCIRepository, name: shop}"), Code::UnsupportedSource, "semverFilter");
+}
+
+#[test]
+fn an_included_repository_is_read_where_it_is_in_git() {
+    if !tools::available(&["kustomize"]) {
+        return;
+    }
+    let mut lab = fleet(
+        &[("deploy/base/kustomization.yaml", "resources: [shop.yaml]"), ("deploy/base/shop.yaml", DEPLOYMENT)],
+        &format!("{MAIN}, include: [{{repository: {{name: shop}}, fromPath: ./deploy, toPath: apps/shop}}]"),
+    );
+    lab.repo.git(&["branch", "bases"]);
+    lab.repo.git(&["rm", "-r", "deploy"]);
+    lab = lab.with(&[("apps/a.yaml", &map("a")), ("prod/kustomization.yaml", "resources: [../apps/shop/base]")]);
+    let app = kustomization("path: prod");
+    lab.refuses(&app, Code::MissingEvidence, "GitRepository flux/shop");
+
+    let shop = "{apiVersion: source.toolkit.fluxcd.io/v1, kind: GitRepository, metadata: {name: shop, namespace: flux},
+        spec: {url: 'REPO', ref: {branch: bases}, include: []}}";
+    lab.add(shop);
+    assert_eq!(names(&lab.render(&kustomization("path: apps"))), ["a", "shop"]);
+    assert_eq!(names(&lab.render(&app)), ["shop"]);
+    let files = lab.within(|context| plan(&app, context).unwrap()).1.files;
+    let files: Vec<_> = files.iter().map(|file| format!("{} {}", file.branch.as_ref().unwrap(), file.path)).collect();
+    assert_eq!(
+        files,
+        ["bases deploy/base/kustomization.yaml", "bases deploy/base/shop.yaml", "main prod/kustomization.yaml"]
+    );
+
+    lab.add(&shop.replace("[]", "[{repository: {name: fleet}}]"));
+    lab.refuses(&app, Code::LimitExceeded, "more than 32 repositories");
+}
+
+#[test]
+fn a_generated_artifact_is_what_its_copies_give() {
+    if !tools::available(&["helm", "kustomize"]) {
+        return;
+    }
+    let mut lab = fleet(&CHART, MAIN).with(&[
+        ("apps/a.yaml", &map("a")),
+        ("apps/b.yaml", &map("replaced")),
+        ("apps/drafts/c.yaml", "broken: ["),
+        ("env/prod.yaml", "tag: prod"),
+        ("extra/b.yaml", &map("b")),
+        ("more/d.yaml", &map("d")),
+        ("more/e.yml", &map("e")),
+    ]);
+    let generator = "{apiVersion: source.extensions.fluxcd.io/v1beta1, kind: ArtifactGenerator, metadata: {name: all, namespace: flux},
+        spec: {sources: [{alias: git, kind: GitRepository, name: fleet}], artifacts: [
+          {name: apps, copy: [{from: '@git/apps/**', to: '@artifact/base/', exclude: [drafts]}, {from: '@git/extra/b.yaml', to: '@artifact/base'},
+            {from: '@git/more/*.yaml', to: '@artifact/base/'}]},
+          {name: chart, copy: [{from: '@git/chart/**', to: '@artifact/'}, {from: '@git/env/prod.yaml', to: '@artifact/values.yaml', strategy: Overwrite}]}]}}";
+    let mut app = kustomization("path: ./base");
+    app.value_mut()["spec"]["sourceRef"] = json!({"kind": "ExternalArtifact", "name": "apps"});
+    lab.refuses(&app, Code::UnsupportedSource, "no ArtifactGenerator");
+
+    lab.add(generator);
+    assert_eq!(names(&lab.render(&app)), ["a", "b", "d"]);
+    assert_eq!(lab.inputs(&app), ["apps/a.yaml", "extra/b.yaml", "more/d.yaml"]);
+    let chart = release("", "chartRef: {kind: ExternalArtifact, name: chart}");
+    assert_eq!(given(&lab.render(&chart)), &json!({"tag": "prod"}));
+    lab.add(&generator.replace("Overwrite", "Merge"));
+    lab.refuses(&chart, Code::UnsupportedSource, "`Merge`");
 }

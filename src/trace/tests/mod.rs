@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::git::{Client, Repositories};
-use crate::model::{Code, Inputs, Json, Objects, Overlay};
+use crate::model::{Code, Inputs, Json, Overlay};
 use crate::render::Tools;
 use crate::support::repo::Repo;
 use crate::support::tools;
@@ -122,7 +122,8 @@ impl Lab {
             assert_ne!(reference.kind, "Secret");
             Ok(self.cluster.get(reference).cloned())
         };
-        let result = work(&Context { workspace: &workspace, config: &self.config, lookup: &lookup });
+        let result =
+            work(&Context { workspace: &workspace, config: &self.config, lookup: &lookup, cluster: &self.cluster });
         (result, workspace.into_inputs())
     }
 

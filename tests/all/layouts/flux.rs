@@ -263,3 +263,45 @@ patches:
 ";
     released(story, json!({"kind": "Deployment"})).writes(&[("prod/kustomization.yaml", patched)]);
 }
+
+/// A failed Canary whose Kustomization reads `apps/base` and `apps/prod` through an ArtifactGenerator.
+fn generated() -> Vec<Value> {
+    let copy = |name| json!({"from": format!("@git/apps/{name}/**"), "to": format!("@artifact/{name}/")});
+    let spec = json!({"spec": {
+        "sources": [{"alias": "git", "kind": "GitRepository", "name": "fleet"}],
+        "artifacts": [{"name": "apps", "copy": [copy("base"), copy("prod")]}],
+    }});
+    let generator = object("source.extensions.fluxcd.io/v1beta1", "ArtifactGenerator", "flux-system", "all", spec);
+    [canary(json!({"sourceRef": {"kind": "ExternalArtifact", "name": "apps"}})), vec![generator]].concat()
+}
+
+#[test]
+fn a_generated_artifact_is_reverted_in_git_and_another_overlay_is_left_alone() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let pinned = "resources: [../base]\nimages:\n  - name: reg.example/cart\n    newTag: 1.4.0\n";
+    let story = |staging| {
+        Story::new()
+            .file("apps/base/kustomization.yaml", "resources: [cart.yaml]\n")
+            .file("apps/base/cart.yaml", &deployment(BUMPED_IMAGE))
+            .file("apps/prod/kustomization.yaml", "resources: [../base]\n")
+            .file("apps/staging/kustomization.yaml", staging)
+    };
+    story(pinned).plan_for(generated()).reverts();
+    story("resources: [../base]\n").plan_for(generated()).writes(&[("apps/prod/kustomization.yaml", pinned)]);
+}
+
+#[test]
+fn a_healthy_app_that_includes_the_file_under_another_path_is_seen() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let spec = json!({"path": "./copy", "sourceRef": {"name": "joined"}});
+    let [other, mut joined] = synced("other", spec, &mut []).try_into().unwrap();
+    let include = json!([{"repository": {"name": "fleet"}, "fromPath": "prod", "toPath": "copy"}]);
+    merge(&mut joined, json!({"metadata": {"name": "joined"}, "spec": {"include": include}}));
+    Story::plain(&deployment(BUMPED_IMAGE))
+        .plan_for([canary(json!({})), vec![other, joined]].concat())
+        .refuses("shared-edit", "flux-system/other");
+}

@@ -1,6 +1,7 @@
 //! `trueup plan` on apps whose sources lie outside their checkout: other repositories, chart servers and commands.
 
 mod charts;
+mod clusters;
 mod others;
 
 use std::process::Command;

@@ -1,0 +1,133 @@
+//! The tree that a controller builds from: one checkout, or for Flux parts of several, copied together.
+
+use std::collections::BTreeMap;
+
+use globset::GlobMatcher;
+
+use crate::model::{self, Bytes, Checkout, EntryKind, Place, Refusal, file_name, join, relative};
+
+/// A read goes to the checkout that the file came from, so an edit lands where the file is in git.
+#[derive(Clone)]
+pub struct Files<'a> {
+    /// The checkout at the root, or else the first.
+    pub at: Checkout,
+    /// In rising precedence.
+    mounts: Vec<Mount<'a>>,
+}
+
+#[derive(Clone)]
+struct Mount<'a> {
+    checkout: model::Files<'a>,
+    from: String,
+    to: String,
+    /// For paths in the checkout.
+    excluded: Vec<GlobMatcher>,
+}
+
+impl<'a> From<model::Files<'a>> for Files<'a> {
+    fn from(checkout: model::Files<'a>) -> Self {
+        let at = checkout.at.clone();
+        Self { at, mounts: vec![Mount { checkout, from: String::new(), to: String::new(), excluded: Vec::new() }] }
+    }
+}
+
+impl<'a> Files<'a> {
+    pub fn empty(at: Checkout) -> Self {
+        Self { at, mounts: Vec::new() }
+    }
+
+    /// Lays the file or directory `from` of `other` over this tree, as `to`.
+    pub fn mount(&mut self, other: &Files<'a>, from: &str, to: &str, excluded: &[GlobMatcher]) -> Result<(), Refusal> {
+        for mount in &other.mounts {
+            let (from, to) = match (within(from, &mount.to), within(&mount.to, from)) {
+                (Some(rest), _) => (join(&mount.from, rest)?, to.into()),
+                (_, Some(rest)) => (mount.from.clone(), join(to, rest)?),
+                _ => continue,
+            };
+            let excluded = [&mount.excluded, excluded].concat();
+            self.mounts.push(Mount { checkout: mount.checkout.clone(), from, to, excluded });
+        }
+        Ok(())
+    }
+
+    pub fn parts(&self) -> usize {
+        self.mounts.len()
+    }
+
+    /// Whether this is one whole checkout and no more.
+    pub fn is_plain(&self) -> bool {
+        matches!(&self.mounts[..], [only] if only.from.is_empty() && only.to.is_empty() && only.excluded.is_empty())
+    }
+
+    pub fn read(&self, path: &str) -> Result<Option<Bytes>, Refusal> {
+        self.origins(path)?.iter().find_map(|(mount, path)| mount.checkout.read(path).transpose()).transpose()
+    }
+
+    /// Never `Symlink`.
+    pub fn kind(&self, path: &str) -> Result<Option<EntryKind>, Refusal> {
+        let path = join("", path)?;
+        if self.mounts.iter().any(|mount| !mount.to.is_empty() && relative(&mount.to, &path).is_some()) {
+            return Ok(Some(EntryKind::Directory));
+        }
+        self.origins(&path)?.iter().find_map(|(mount, path)| mount.checkout.kind(path).transpose()).transpose()
+    }
+
+    /// The names in a directory, sorted.
+    pub fn list(&self, directory: &str) -> Result<Vec<(String, EntryKind)>, Refusal> {
+        let (directory, mut names) = (join("", directory)?, BTreeMap::new());
+        for (mount, origin) in self.origins(&directory)?.iter().rev() {
+            let entries = mount.checkout.list(origin)?.into_iter();
+            names.extend(entries.filter(|(name, _)| !mount.excludes(&format!("{origin}/{name}"))));
+        }
+        for below in self.mounts.iter().filter_map(|mount| relative(&mount.to, &directory)) {
+            if let Some(name) = below.split('/').next().filter(|name| !name.is_empty()) {
+                names.extend(self.kind(&join(&directory, name)?)?.map(|kind| (name.to_owned(), kind)));
+            }
+        }
+        Ok(names.into_iter().collect())
+    }
+
+    /// Where a path is in git.
+    pub fn place(&self, path: &str) -> Result<Place, Refusal> {
+        let origins = self.origins(path)?;
+        for (index, (mount, path)) in origins.iter().enumerate() {
+            if index + 1 == origins.len() || mount.checkout.kind(path)?.is_some() {
+                return mount.checkout.place(path);
+            }
+        }
+        Ok(self.at.place(path))
+    }
+
+    /// The path in this tree after symlinks, which Flux does not copy.
+    pub fn resolve(&self, path: &str) -> Result<String, Refusal> {
+        if self.is_plain() { Ok(self.place(path)?.path) } else { join("", path) }
+    }
+
+    /// Where a path may come from, the winner first.
+    fn origins(&self, path: &str) -> Result<Vec<(&Mount<'a>, String)>, Refusal> {
+        let (path, mut origins) = (join("", path)?, Vec::new());
+        for mount in self.mounts.iter().rev() {
+            let Some(rest) = within(&path, &mount.to) else { continue };
+            origins
+                .extend(Some(join(&mount.from, rest)?).filter(|path| !mount.excludes(path)).map(|path| (mount, path)));
+        }
+        Ok(origins)
+    }
+}
+
+impl Mount<'_> {
+    fn excludes(&self, path: &str) -> bool {
+        let path = path.trim_start_matches('/');
+        let above = path.match_indices('/').map(|(end, _)| &path[..end]);
+        let mut copied = above.chain([path]).filter_map(|path| Some((path, relative(path, &self.from)?)));
+        !self.excluded.is_empty()
+            && copied.any(|(whole, rest)| {
+                self.excluded.iter().any(|glob| [whole, rest, file_name(rest)].iter().any(|name| glob.is_match(name)))
+            })
+    }
+}
+
+/// As [`relative`], but a directory is within itself.
+fn within<'a>(path: &'a str, directory: &str) -> Option<&'a str> {
+    if path == directory { Some("") } else { relative(path, directory) }
+}
