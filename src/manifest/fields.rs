@@ -33,6 +33,10 @@ impl Path {
         matches!(self.0.last(), Some(Segment::Part(_))).then(|| Path(self.0[..self.0.len() - 1].to_vec()))
     }
 
+    pub fn is_image_name(&self) -> bool {
+        self.0.last() == Some(&Segment::Part("name"))
+    }
+
     /// The name of the innermost list item on the path.
     pub fn item(&self) -> Option<&str> {
         self.0.iter().rev().find_map(|segment| match segment {

@@ -24,6 +24,8 @@ pub struct Bystander {
     pub effect: String,
     /// The edited files that it reads.
     pub files: BTreeSet<Place>,
+    /// Why it cannot be rendered.
+    pub cause: Option<Box<Refusal>>,
 }
 
 #[derive(Debug, Default)]
@@ -213,13 +215,15 @@ impl Check<'_> {
             return others.gatherers.push(name.clone());
         }
         let plan = |scene: &Scene| if *is_live { scene.render(app) } else { scene.render_as_given(app, None) };
-        let mut blocked = |effect: String, mut files: BTreeSet<Place>| {
+        let mut blocked = |(effect, cause): (String, Option<Box<Refusal>>), mut files: BTreeSet<Place>| {
             if files.is_empty() {
                 files.extend(self.edited.overlay.keys().cloned());
             }
-            others.bystanders.push(Bystander { name: name.clone(), effect, files });
+            others.bystanders.push(Bystander { name: name.clone(), effect, files, cause });
         };
-        let unrenderable = |refusal: Refusal| format!("may read it and cannot be rendered: {}", refusal.reason);
+        let unrenderable = |refusal: Refusal| {
+            (format!("may read it and cannot be rendered: {}", refusal.reason), Some(refusal.into()))
+        };
         let before = match plan(self.head) {
             Ok(before) => before,
             Err(refusal) if *is_certain => return blocked(unrenderable(refusal), self.reached_by(app)),
@@ -234,7 +238,7 @@ impl Check<'_> {
                 Ok(mut changes) => {
                     changes.retain(|changed| !self.is_failed_child(&before, changed));
                     if !changes.is_empty() {
-                        return blocked(format!("would change in {}", list(&changes)), files);
+                        return blocked((format!("would change in {}", list(&changes)), None), files);
                     }
                     others.unchanged.push(name.clone());
                 }

@@ -188,7 +188,7 @@ fn own_apps(
                 let files =
                     edited.overlay.keys().filter(|file| before.all_inputs().depends_on(file)).cloned().collect();
                 let effect = format!("would change as {} renders it", code(&name));
-                own.bystanders.push(Bystander { name: changed.to_string(), effect, files });
+                own.bystanders.push(Bystander { name: changed.to_string(), effect, files, cause: None });
             }
         }
     }

@@ -87,14 +87,20 @@ fn release_aspects(
         }
     }
 
+    // The running release as git rendered it, where the values alone name it.
+    let mut earlier = None;
     if running.config_digest != failed.config_digest {
         let values = release::values(&live, &attempt)?;
         let good = newest(head, goal, |scene| {
-            let values = release::values(scene, &*scene.render(&goal.app)?)?;
-            Ok((trace::flux::config_digest(&values) == running.config_digest).then_some(values))
+            let render = scene.render(&goal.app)?;
+            let values = release::values(scene, &render)?;
+            Ok((trace::flux::config_digest(&values) == running.config_digest).then_some((values, render)))
         })?;
         is_explained = good.is_some();
-        aspects.extend(good.map(|good| aspect(Part::Values, Fields::of(&good), Fields::of(&values))));
+        if let Some((good, render)) = good {
+            earlier = aspects.is_empty().then_some(render);
+            aspects.push(aspect(Part::Values, Fields::of(&good), Fields::of(&values)));
+        }
     }
 
     for workload in workloads {
@@ -102,9 +108,15 @@ fn release_aspects(
         let Some((live, rendered)) = workload.pod_template().zip(rendered) else { continue };
         let [running, failed] = [live, rendered].map(Fields::of_template);
         let mut aspect = Aspect::new(workload.reference(), Part::Template, running, failed);
+        let then = earlier.as_ref().and_then(|render| render.find(&head.world, &workload.reference()).ok()?);
+        let then = then.map(|object| Part::Template.of(object));
         // Only the running side has been through the API server and whatever else writes to the workload.
+        // Admission policies swap registries and add digests.
         let is_clear = |path: &Path| match (aspect.running.get(path), aspect.failed.get(path)) {
-            _ if is_explained => path.image().is_some(),
+            _ if is_explained && path.image().is_none() => false,
+            _ if let Some(then) = &then => then.agrees(&aspect.running, path),
+            (Some(_), Some(_)) if is_explained => !path.is_image_name(),
+            _ if is_explained => false,
             (_, None) => path.image().is_some(),
             (Some(_), Some(_)) => true,
             (None, Some(_)) => is_known_field(rendered, path),

@@ -63,7 +63,7 @@ pub fn note(head: &Scene, edited: &Scene, draft: &Draft, findings: &mut Findings
     let templates: Vec<_> = edited.overlay.keys().map(|file| &file.path).filter(|path| is_template(path)).collect();
     if !templates.is_empty() && !target.goal.aspects.iter().any(|aspect| aspect.part == Part::ChartFiles) {
         let text = "as far as this app needs. Check that the chart still makes sense with other values.";
-        warn("chart-template", format!("This takes back the release's change to {} {text}", list(templates)));
+        warn("chart-template", format!("The revert edits the chart's {} {text}", list(templates)));
     }
     if !jobs.is_empty() {
         warn(

@@ -39,26 +39,29 @@ pub fn settle(head: &Scene, drafts: &[&Draft], surveys: &Surveys) -> Result<Proo
     }
     let subjects = list(drafts.iter().map(|draft| &draft.target.goal.subject));
     Err(match first {
-        Some(bystander) => Refusal::new(
-            Code::SharedEdit,
-            format!(
-                "the revert of {subjects} belongs in {}, but {}",
-                list(bystander.files.iter().map(|f| &f.path)),
-                bystander.sentence()
-            ),
-            match head.world.config.revert.shared {
-                Shared::Refuse => "Revert it by hand, or set `revert.shared` to `override` or `everywhere`.",
-                _ => {
-                    "Give the failed environment an overlay or values file that can set this, or set `revert.shared: everywhere`."
-                }
-            },
-        ),
+        Some(bystander) => blocked(&subjects, &bystander, head.world.config.revert.shared),
         None => Refusal::new(
             Code::NoEditFound,
             format!("the edit for {subjects} did not pass its proof"),
             "Revert the release by hand.",
         ),
     })
+}
+
+fn blocked(subjects: &str, bystander: &Bystander, shared: Shared) -> Refusal {
+    let files = list(bystander.files.iter().map(|file| &file.path));
+    let reason = format!("the revert of {subjects} belongs in {files}, but {}", bystander.sentence());
+    // An outage keeps its own code, so that it is tried again and closes no pull request.
+    if let Some(cause) = bystander.cause.as_ref().filter(|cause| cause.code.is_transient()) {
+        return Refusal::new(cause.code, reason, &cause.next_step);
+    }
+    let next_step = match shared {
+        Shared::Refuse => "Revert it by hand, or set `revert.shared` to `override` or `everywhere`.",
+        _ => {
+            "Give the failed environment an overlay or values file that can set this, or set `revert.shared: everywhere`."
+        }
+    };
+    Refusal::new(Code::SharedEdit, reason, next_step)
 }
 
 struct Settling<'a> {

@@ -59,7 +59,7 @@ fn a_charts_own_version_and_its_templates_count() {
         let chart = "apiVersion: v2\nname: cart\nversion: 1.5.0\nappVersion: 1.5.0\n";
         finds(&audit(&Story::helm(&[]).file("chart/Chart.yaml", chart)), &["edit chart/Chart.yaml:4"]);
         let fixed = Story::helm(&[]).file("chart/templates/cart.yaml", &manifest(FAILED));
-        finds(&audit(&fixed), &["edit chart/templates/cart.yaml:15"]);
+        finds(&audit(&fixed), &["edit chart/templates/cart.yaml:15 chart-template"]);
     }
 }
 

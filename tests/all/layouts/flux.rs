@@ -149,6 +149,26 @@ fn a_helm_rollback_gets_its_values_back_but_keeps_a_replica_count() {
 }
 
 #[test]
+fn an_image_that_the_cluster_rewrote_is_not_written_to_git() {
+    if !available(&["helm", "kustomize"]) {
+        return;
+    }
+    // The live pods name `reg.example`, as they would behind an admission policy that swaps registries.
+    let chart = deployment("{{ .Values.registry }}/cart:{{ .Values.tag | default .Chart.AppVersion }}");
+    let story = || {
+        let values = "registry: upstream.example\n";
+        Story::helm(&[]).file("chart/templates/cart.yaml", &chart).file("chart/values.yaml", values)
+    };
+    let by_values = story().file("prod/cart.yaml", &format!("{RELEASE}    tag: <<1.4.0|1.5.0>>\n"));
+    let running = ("0.1.0", "kind: Deployment\ntag: 1.4.0\n");
+    upgrade(by_values, json!({"kind": "Deployment", "tag": "1.5.0"}), running, ("0.1.0", "other")).reverts();
+
+    let versions = "apiVersion: v2\nname: cart\nversion: <<0.1.0|0.2.0>>\nappVersion: <<1.4.0|1.5.0>>\n";
+    let by_chart = story().file("prod/cart.yaml", RELEASE).file("chart/Chart.yaml", versions);
+    upgrade(by_chart, json!({"kind": "Deployment"}), ("0.1.0", "same"), ("0.2.0", "same")).reverts();
+}
+
+#[test]
 fn a_replica_count_goes_back_when_nothing_else_can_have_failed() {
     if available(&["helm", "kustomize"]) {
         let text = format!("{RELEASE}    replicas: <<2|50>>\n    image: {{tag: 1.4.0}}\n");
@@ -219,9 +239,14 @@ fn a_release_that_another_cluster_builds_on_is_patched_in_this_one() {
     let patched = "resources: [../base]
 patches:
   - patch: |
-      - op: replace
-        path: /spec/values/image/tag
-        value: 1.4.0
+      apiVersion: helm.toolkit.fluxcd.io/v2
+      kind: HelmRelease
+      metadata:
+        name: cart
+      spec:
+        values:
+          image:
+            tag: 1.4.0
     target:
       kind: HelmRelease
       name: cart

@@ -57,13 +57,13 @@ fn a_reworked_chart_is_not_left_half_reverted() {
     if !available(&["helm"]) {
         return;
     }
-    let service = "apiVersion: v1\nkind: Service\nmetadata: {name: cart}\nspec:\n  ports:\n  - port: {{ .Values.<<port|web>> }}\n";
+    let service = "apiVersion: v1\nkind: Service\nmetadata: {name: cart}\nspec:\n  ports:\n  - port: {{ .Values.port<<.number|>> }}\n";
     let config = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: cart}\ndata:\n  a: b\n<<  motd: hello\n|>>";
-    let env = "\n          env:\n          - {name: PORT, value: '{{ .Values.<<port|web>> }}'}\n<<          - {name: MOTD, valueFrom: {configMapKeyRef: {name: cart, key: motd}}}|>>";
+    let env = "\n          env:\n          - {name: PORT, value: '{{ .Values.port<<.number|>> }}'}\n<<          - {name: MOTD, valueFrom: {configMapKeyRef: {name: cart, key: motd}}}|>>";
     let port = |value| json!({"name": "PORT", "value": value});
     let motd = json!({"name": "MOTD", "valueFrom": {"configMapKeyRef": {"name": "cart", "key": "motd"}}});
     Story::helm(&[])
-        .file("chart/values.yaml", "<<port: 80\n|>><+|web: 81\n+>")
+        .file("chart/values.yaml", "port: <<{number: 80}|81>>\n")
         .file("chart/templates/cart.yaml", &manifest(&format!("{BUMPED_IMAGE}{env}")))
         .file("chart/templates/service.yaml", service)
         .file("chart/templates/config.yaml", config)

@@ -55,7 +55,8 @@ impl<'a> Stage<'a> {
     pub fn on(kube: &'a Kube, forge: Forge) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let namespace = format!("serve-{:03}", COUNT.fetch_add(1, Ordering::SeqCst));
-        let repo = forge.create("gitops");
+        // Every test sees the Applications of the others, and a port does not tell two repositories apart.
+        let repo = forge.create(&namespace);
         repo.work.commit("Release 1.4.0", &[(PATH, &manifest(RUNNING))]);
         repo.commit("Release 1.5.0", &[(PATH, &manifest(FAILED))]);
         let incident = Incident::new(&namespace, &repo.url);

@@ -1,7 +1,7 @@
 //! Second repositories, and the operator's commands.
 
 use super::*;
-use crate::support::cluster::objects::RUNNING;
+use crate::support::cluster::objects::{PATH, RUNNING};
 use crate::support::tools;
 
 #[test]
@@ -56,4 +56,20 @@ fn a_forged_tracking_id_cannot_steer_a_revert_into_another_app() {
     site.incident.application["spec"]["destination"]["namespace"] = "payments".into();
     site.incident.application["status"]["resources"][0]["namespace"] = "payments".into();
     assert_eq!(site.plan(json!({}))["code"], "tracking-mismatch");
+}
+
+#[test]
+fn another_reader_whose_chart_is_out_of_reach_is_an_outage_and_no_verdict() {
+    let mut site = Site::new();
+    for image in [RUNNING, FAILED] {
+        site.repo.commit("Release", &[(PATH, &manifest(image))]);
+    }
+    let mut other = site.incident.application.clone();
+    (other["metadata"]["name"], other["status"]) = ("other".into(), json!({}));
+    let chart = json!({"repoURL": site.web.url("/charts"), "chart": "cart", "targetRevision": "1.0.0"});
+    other["spec"]["sources"] = json!([other["spec"]["source"].take(), chart]);
+    site.incident.others.push(other);
+    let rollback = site.plan(json!({"allowed_hosts": [site.web.host]}));
+    assert_eq!(rollback["code"], "chart-unavailable", "{rollback:#}");
+    assert!(rollback["reason"].as_str().unwrap().contains("argocd/other"), "{rollback:#}");
 }
