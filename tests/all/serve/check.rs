@@ -52,7 +52,7 @@ fn promoting_a_version_that_is_rolled_back_is_warned_of_until_it_passes() {
     let _replica = stage.serve();
 
     stage.abort();
-    insta::assert_snapshot!(until("a warning", || check(&stage, &promotion)));
+    insta::assert_snapshot!(until("a warning", || check(&stage, &promotion).filter(|it| it.contains("See #"))));
     stage.kube.set_status(&stage.incident.rollout, promoted());
     until("the warning to go", || check(&stage, &promotion).filter(|check| check.starts_with("success")));
     assert_eq!(check(&stage, &unrelated), None);

@@ -90,7 +90,7 @@ fn watches_outlive_the_api_server_and_wait_for_an_absent_crd() {
     let canaries = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/canaries.flagger.app";
     let mut crd = kube.must("GET", canaries, &Value::Null);
     kube.must("DELETE", canaries, &Value::Null);
-    until("the CRD to go", || (kube.call("GET", "/apis/flagger.app", &Value::Null).0 == 404).then_some(()));
+    until("the CRD to go", || (kube.call("GET", canaries, &Value::Null).0 == 404).then_some(()));
     let mut stage = Stage::on(&kube, forge);
     let replica = stage.set("TRUEUP_SERVE_LEASE_ENABLED", false).serve();
     assert!(replica.events().iter().all(|event| event["level"] == "INFO"));
