@@ -214,9 +214,11 @@ fn templates(primary: &Object, target: &Object) -> [Value; 2] {
         read::drop_if_empty(&mut template, "/spec", "nodeSelector");
         template
     });
+    // The label that selects the primary is Flagger's own, and a target's selector cannot change.
     for key in primary.at("/spec/selector/matchLabels").as_object().into_iter().flat_map(|labels| labels.keys()) {
-        if let Some(label) = running.pointer_mut("/metadata/labels").and_then(|labels| labels.get_mut(key)) {
-            unsuffix(label);
+        if let Some(labels) = running.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
+            labels.remove(key);
+            labels.extend(failed["metadata"]["labels"].get(key).map(|declared| (key.clone(), declared.clone())));
         }
     }
     if let Some(spec) = running.get_mut("spec") {

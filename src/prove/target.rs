@@ -127,8 +127,7 @@ impl Target {
             score.missing += usize::from(render.find(&scene.world, needed)?.is_none());
         }
         for (object, key) in &self.needed_keys {
-            score.missing +=
-                usize::from(render.find(&scene.world, object)?.is_none_or(|map| map.at("/data")[key].is_null()));
+            score.missing += usize::from(render.find(&scene.world, object)?.is_none_or(|map| !has_key(map, key)));
         }
         if let Some(good) = &self.good {
             let before = head.render(&self.goal.app)?;
@@ -173,8 +172,7 @@ impl Target {
             let is_named =
                 |text: &str| templates.clone().any(|aspect| aspect.running.iter().any(|(_, value)| value == text));
             if let Some(current) = now.find(&head.world, &object.reference())?.filter(|_| is_named(object.name())) {
-                let keys = object.at("/data").as_object().into_iter().flat_map(|data| data.keys());
-                let gone = keys.filter(|key| current.at("/data")[key].is_null() && is_named(key));
+                let gone = keys(object).filter(|key| !has_key(current, key) && is_named(key));
                 self.needed_keys.extend(gone.map(|key| (object.reference(), key.clone())));
             }
         }
@@ -209,6 +207,16 @@ impl State {
         let free = &(&noise | &aspect.ignored) | &derived;
         Self { head, held, moved, noise, unseen: BTreeSet::new(), free }
     }
+}
+
+/// Of a ConfigMap or a Secret. A key with an empty value is there all the same.
+fn keys(object: &Object) -> impl Iterator<Item = &String> {
+    let maps = ["/data", "/stringData", "/binaryData"].into_iter().filter_map(|field| object.at(field).as_object());
+    maps.flat_map(|map| map.keys())
+}
+
+fn has_key(object: &Object, key: &str) -> bool {
+    keys(object).any(|known| known == key)
 }
 
 /// Whether the release gave another image to a container that both sides have.

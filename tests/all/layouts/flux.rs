@@ -75,6 +75,17 @@ fn a_failed_canary_is_reverted_and_an_unrelated_encrypted_file_is_no_obstacle() 
 }
 
 #[test]
+fn the_label_that_selects_the_primary_is_no_part_of_the_release() {
+    if available(&["kustomize"]) {
+        let mut objects = canary(json!({}));
+        let labels = json!({"track": "cart-primary"});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
+        merge(&mut objects[4]["spec"], spec);
+        Story::plain(&deployment(BUMPED_IMAGE)).plan_for(objects).reverts();
+    }
+}
+
+#[test]
 fn a_canary_that_changed_only_a_config_map_gets_that_back() {
     if !available(&["kustomize"]) {
         return;

@@ -73,6 +73,19 @@ fn a_reworked_chart_is_not_left_half_reverted() {
 }
 
 #[test]
+fn a_key_that_is_empty_or_moved_to_string_data_is_not_missed() {
+    let env = "\n          env: [{name: DSN, valueFrom: {secretKeyRef: {name: keys, key: dsn}}}]";
+    let container = json!({"env": [{"name": "DSN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "dsn"}}}]});
+    for data in ["data:\n  dsn:\n", "<+data|stringData+>:\n  dsn: eA==\n"] {
+        Story::plain(&manifest(&format!("{BUMPED_IMAGE}{env}")))
+            .file("prod/keys.yaml", &format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: keys}}\n{data}"))
+            .containers(container.clone(), container.clone())
+            .plan()
+            .reverts();
+    }
+}
+
+#[test]
 fn a_checksum_leads_to_the_setting_behind_it() {
     if !available(&["helm"]) {
         return;
