@@ -107,6 +107,17 @@ impl Api {
 
     /// Asks which CRDs there are. Trying each would not do: a kind that is absent is also forbidden.
     pub async fn discover(&self) -> Result<(), Error> {
+        let mut served = self.served_now().await?;
+        let known = self.served.lock().unwrap_or_else(PoisonError::into_inner).clone().unwrap_or_default();
+        if let Some(gone) = known.keys().find(|kind| !served.contains_key(kind)) {
+            self.ensure_ready(*gone).await?;
+            served = self.served_now().await?;
+        }
+        *self.served.lock().unwrap_or_else(PoisonError::into_inner) = Some(served);
+        Ok(())
+    }
+
+    async fn served_now(&self) -> Result<BTreeMap<Kind, String>, Error> {
         let fetch = async |path: String| {
             let reply =
                 self.fetch(&path).await.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).map_err(invalid));
@@ -126,19 +137,22 @@ impl Api {
             // The version that trueup knows, or else the server's favourite, which it lists first.
             Some((kind, of_group.min_by_key(|version| version.split('/').nth(1) != Some(kind.version))?.to_owned()))
         };
-        let served = CUSTOM.into_iter().filter(|kind| !self.skips(*kind)).filter_map(version_of).collect();
-        *self.served.lock().unwrap_or_else(PoisonError::into_inner) = Some(served);
-        Ok(())
+        Ok(CUSTOM.into_iter().filter(|kind| !self.skips(*kind)).filter_map(version_of).collect())
     }
 
-    /// A server that is starting answers before it lists every CRD, which must not pass for a workload that is gone.
     pub async fn ensure_absence_is_real(&self, kind: Kind) -> Result<(), Error> {
         if self.api_version(kind).is_some() {
             return Ok(());
         }
+        self.ensure_ready(kind).await?;
+        self.discover().await
+    }
+
+    /// A server that is starting answers before it lists every CRD, which must not pass for a kind that is gone.
+    async fn ensure_ready(&self, kind: Kind) -> Result<(), Error> {
         match self.fetch("/readyz").await {
             // A proxy in front of the server may not pass the question on.
-            Ok(_) | Err(Failure::Status { status: 403 | 404, .. }) => self.discover().await,
+            Ok(_) | Err(Failure::Status { status: 403 | 404, .. }) => Ok(()),
             Err(failure) => Err(self.error(&format!("confirm that there are no {}", kind.plural), failure)),
         }
     }

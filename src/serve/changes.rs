@@ -7,7 +7,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use tokio::time::{Instant, sleep};
 
 use super::passes::Passes;
@@ -18,6 +18,8 @@ use crate::model::{Json, Kind, Object, ObjectRef};
 use crate::reconcile::Session;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// How soon a CRD that is new, or that a starting server left out, gets its watch.
+const DISCOVERY: Duration = Duration::from_secs(30);
 /// After a refusal, which only a person can lift.
 const DENIED_PAUSE: Duration = Duration::from_secs(60);
 
@@ -32,7 +34,14 @@ pub async fn watch(session: &Session, passes: &Passes) {
             sleep(LONGEST_PAUSE).await;
         }
         let places = detect::WORKLOADS.into_iter().flat_map(|kind| namespaces.iter().map(move |name| (kind, name)));
-        join_all(places.map(|(kind, namespace)| follow(live, kind, namespace, passes))).await;
+        let discovery = async {
+            loop {
+                sleep(DISCOVERY).await;
+                // The watches and the passes report a server that is down.
+                let _ = live.discover().await;
+            }
+        };
+        join(discovery, join_all(places.map(|(kind, namespace)| follow(live, kind, namespace, passes)))).await;
     });
     join_all(clusters).await;
 }
@@ -40,8 +49,9 @@ pub async fn watch(session: &Session, passes: &Passes) {
 async fn follow(live: &Live, kind: Kind, namespace: &str, passes: &Passes) {
     let (mut followed, mut failures) = (Followed::default(), 0);
     loop {
-        // Each pass discovers the CRDs anew, so waiting for one costs no call.
         let Some(mut sightings) = live.watch(kind, namespace) else {
+            // The passes have not seen this kind either.
+            followed.known = None;
             sleep(Duration::from_secs(1)).await;
             continue;
         };

@@ -169,6 +169,14 @@ fn a_crd_that_a_starting_server_does_not_list_yet_is_not_taken_for_gone() {
         server.file(&format!("/apis/{version}/namespaces/shop/rollouts/cart"), rollout.to_string());
         server.file("/apis/apps/v1/namespaces/shop/replicasets", r#"{"metadata": {}}"#);
         assert!(look().await.unwrap().objects.get(&workload).is_some());
+
+        // It starts again, and what was known stays known.
+        server.file("/apis", r#"{"groups": []}"#);
+        server.on("/readyz", |_| http::StatusCode::INTERNAL_SERVER_ERROR);
+        assert!(cluster.observe().await.unwrap_err().to_string().contains("confirm that there are no rollouts"));
+        assert!(cluster.live().unwrap().watch(Kind::ROLLOUT, "shop").is_some());
+        server.file("/readyz", "ok");
+        assert_eq!(cluster.observe().await.unwrap().objects.get(&workload), None);
     });
 }
 
