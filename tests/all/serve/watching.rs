@@ -97,6 +97,9 @@ fn watches_outlive_the_api_server_and_wait_for_an_absent_crd() {
 
     crd["metadata"] = json!({"name": "canaries.flagger.app"});
     kube.must("POST", canaries.rsplit_once('/').unwrap().0, &crd);
+    // A server that is killed sooner never finishes installing it.
+    let listed = || kube.must("GET", "/apis/flagger.app/v1beta1", &Value::Null).to_string().contains("canaries");
+    until("the CRD to be established", || listed().then_some(()));
     kube.restart();
     stage.abort();
     stage.revert();
