@@ -53,7 +53,8 @@ cache:
 
 resources:
   requests: {cpu: 100m, memory: 128Mi}
-  limits: {memory: 1Gi}
+  # Above the 2 GiB at which trueup stops a render, so that a runaway chart does not end the pod.
+  limits: {memory: 3Gi}
 
 podSecurityContext:
   runAsNonRoot: true

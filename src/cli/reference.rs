@@ -106,7 +106,9 @@ fn command_page(parent: &str, command: &clap::Command) -> String {
             value.filter(|_| argument.get_action().takes_values()),
         ];
         let usage = words.into_iter().flatten().collect::<Vec<_>>().join(" ");
-        page += &format!("| `{}` | {} |\n", cell(&usage), cell(&argument.get_help().unwrap().to_string()));
+        let default = argument.get_default_values().first().filter(|_| argument.get_action().takes_values());
+        let default = default.map(|value| format!(" [default: {}]", value.display())).unwrap_or_default();
+        page += &format!("| `{}` | {} |\n", cell(&usage), cell(&format!("{}{default}", argument.get_help().unwrap())));
     }
     page + &subcommand_pages(&name, command)
 }

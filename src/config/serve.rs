@@ -50,8 +50,8 @@ pub struct LeaseConfig {
     pub namespace: Option<String>,
     /// How long a standby waits for a leader that has gone silent.
     pub duration: Duration,
-    /// Where standby replicas pass webhooks on to this one. Default: `POD_IP`, or the address of `serve.listen`, with
-    /// its port.
+    /// Where standby replicas pass webhooks on to this one. Default: `serve.listen`, with `POD_IP` in place of an
+    /// address such as `0.0.0.0`.
     pub address: Option<SocketAddr>,
 }
 
