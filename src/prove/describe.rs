@@ -69,9 +69,12 @@ pub fn side_effect(object: ObjectRef, restarts_pods: bool, findings: &mut Findin
 
 /// Notes what changes in the workload itself besides its pods and labels.
 pub fn own_side_effects(workload: &ObjectRef, mut changed: BTreeSet<Path>, findings: &mut Findings) {
-    changed.retain(|path| !path.starts_with(&["spec", "template"]) && !path.starts_with(&["metadata"]));
-    if !changed.is_empty() {
-        findings.notes.push(format!("The same lines also set {} of {}.", list(changed), code(workload)));
+    changed.retain(Path::is_beside_the_pods);
+    let text = format!("The same lines also set {} of {}.", list(&changed), code(workload));
+    if changed.iter().any(|path| path.starts_with(&["spec", "replicas"])) {
+        findings.warnings.push(Warning { code: "replica-count", text });
+    } else if !changed.is_empty() {
+        findings.notes.push(text);
     }
 }
 

@@ -28,6 +28,10 @@ pub struct Aspect {
     pub failed: Fields,
     /// Fields that are no evidence either way.
     pub ignored: BTreeSet<Path>,
+    /// Images of containers that got the failed one after the release.
+    pub copies: BTreeSet<Path>,
+    /// Lists whose items go by their content.
+    pub by_content: BTreeSet<Path>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,7 +62,8 @@ pub fn data(config_map: &Value) -> Fields {
 
 impl Aspect {
     pub fn new(object: ObjectRef, part: Part, running: Fields, failed: Fields) -> Self {
-        Self { object, part, running, failed, ignored: BTreeSet::new() }
+        let [ignored, copies, by_content] = Default::default();
+        Self { object, part, running, failed, ignored, copies, by_content }
     }
 
     pub fn delta(&self) -> BTreeSet<Path> {
@@ -110,7 +115,9 @@ impl Goal {
         match aspect.part {
             Part::Template | Part::Data => {
                 let object = render.find(&scene.world, &aspect.object)?;
-                Ok(aspect.part.of(object.ok_or_else(|| not_rendered(&self.app, &aspect.object))?))
+                let mut fields = aspect.part.of(object.ok_or_else(|| not_rendered(&self.app, &aspect.object))?);
+                aspect.by_content.iter().for_each(|list| fields.name_by_content(list));
+                Ok(fields)
             }
             Part::Values => Ok(Fields::of(&release::values(scene, &render)?)),
             Part::ChartVersion => Ok(release::version_field(&release::chart_version(scene, &render)?)),

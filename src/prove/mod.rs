@@ -3,7 +3,9 @@
 mod describe;
 mod environments;
 mod goal;
+mod later;
 mod manifests;
+mod needs;
 pub mod readers;
 pub mod release;
 mod roots;

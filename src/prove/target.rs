@@ -5,22 +5,20 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::goal::{Aspect, Goal, Part};
+use super::later;
+use super::needs::Needs;
 use super::scene::Scene;
 use crate::manifest::{Fields, Path};
-use crate::model::{Json, Object, ObjectRef, Refusal, images};
-
-/// Kinds that a pod names and cannot start without.
-const MOUNTED: [&str; 4] = ["ConfigMap", "Secret", "PersistentVolumeClaim", "ServiceAccount"];
+use crate::model::{Image, Json, Object, ObjectRef, Refusal, images};
 
 #[derive(Debug, Clone)]
 pub struct Target {
     pub goal: Goal,
     /// One for each aspect.
     pub states: Vec<State>,
-    /// Objects that the running template names, and that git no longer renders.
-    needs: Vec<ObjectRef>,
-    /// The same for keys of its ConfigMaps.
-    needed_keys: Vec<(ObjectRef, String)>,
+    pub needs: Needs,
+    /// The workload's fields beside its pods that have changed since the release.
+    kept: BTreeSet<Path>,
     /// What the last good commit rendered, where other objects must not be left half reverted.
     pub good: Option<Vec<Object>>,
     /// Labels of the workload that carry the version, with the value that they go back to.
@@ -68,7 +66,10 @@ impl Score {
 }
 
 impl Target {
-    pub fn calibrate(goal: Goal, head: &Scene) -> Result<Self, Refusal> {
+    pub fn calibrate(mut goal: Goal, head: &Scene) -> Result<Self, Refusal> {
+        let observed = goal.observe(head)?;
+        let templates = goal.aspects.iter_mut().zip(&observed).filter(|(aspect, _)| aspect.part == Part::Template);
+        templates.for_each(|(aspect, fields)| later::follow(aspect, fields));
         let mut states = Vec::new();
         for (aspect, fields) in goal.aspects.iter().zip(goal.observe(head)?) {
             let noise = match aspect.part {
@@ -80,8 +81,8 @@ impl Target {
             states.push(State::new(aspect, fields, noise));
         }
         let mut target =
-            Self { goal, states, needs: Vec::new(), needed_keys: Vec::new(), good: None, mirrors: Vec::new() };
-        target.needs = target.renamed(head)?;
+            Self { goal, states, needs: Needs::default(), kept: BTreeSet::new(), good: None, mirrors: Vec::new() };
+        target.needs = Needs::guessed(&head.world, &target, &*head.render(&target.goal.app)?)?;
         Ok(target)
     }
 
@@ -96,10 +97,8 @@ impl Target {
         let main_image = self.aspects().find_map(|(aspect, state)| {
             let render = self.goal.render(aspect, head).ok()?;
             let template = render.find(&head.world, &aspect.object).ok()??.pod_template()?;
-            let mut names: Vec<_> = images(template).map(|(name, _)| name).collect();
-            names.rotate_left(template.items("/spec/initContainers").len().min(images(template).count()));
             let changed: Vec<_> = aspect.delta().into_iter().filter(|path| replaces_image(aspect, path)).collect();
-            let main = names.iter().find(|name| changed.iter().any(|path| path.item() == Some(name)))?;
+            let main = main_container(aspect, template, &changed)?;
             Some(changed.iter().filter(|path| path.item() == Some(main)).all(|path| state.held.contains(path)))
         });
         main_image.unwrap_or_else(|| {
@@ -121,13 +120,15 @@ impl Target {
                 path.is_order() && state.head.agrees(&aspect.running, path) && !now.agrees(&aspect.running, path)
             };
             score.wrong += now.iter().map(|(path, _)| path).filter(misplaced).count();
+            if aspect.part == Part::Template {
+                let known = dangling_mounts(&state.head).max(dangling_mounts(&aspect.running));
+                score.missing += dangling_mounts(&now).saturating_sub(known);
+            }
         }
         let render = scene.render(&self.goal.app)?;
-        for needed in &self.needs {
-            score.missing += usize::from(render.find(&scene.world, needed)?.is_none());
-        }
-        for (object, key) in &self.needed_keys {
-            score.missing += usize::from(render.find(&scene.world, object)?.is_none_or(|map| !has_key(map, key)));
+        self.needs.score(&scene.world, &render, &mut score)?;
+        if !self.kept.is_empty() {
+            score.collateral += self.beside_the_pods(head, scene)?.intersection(&self.kept).count();
         }
         if let Some(good) = &self.good {
             let before = head.render(&self.goal.app)?;
@@ -149,51 +150,41 @@ impl Target {
     /// Whether `scene` renders every held field as it failed, and whether as it is running.
     pub fn sides(&self, scene: &Scene) -> Result<(bool, bool), Refusal> {
         let observed = self.goal.observe(scene)?;
-        let all = |side: fn(&Aspect) -> &Fields| {
-            let mut aspects = self.aspects().zip(&observed);
-            aspects.all(|((aspect, state), now)| state.held.iter().all(|path| now.agrees(side(aspect), path)))
-        };
+        let held = self.aspects().zip(&observed);
+        let mut held: Vec<_> = held.flat_map(|((a, state), now)| state.held.iter().map(move |p| (a, p, now))).collect();
+        // A container that came later is in no commit of the release.
+        let is_copy =
+            |(aspect, path, _): &(&Aspect, &Path, _)| path.image().is_some_and(|it| aspect.copies.contains(&it));
+        if !held.iter().all(is_copy) {
+            held.retain(|field| !is_copy(field));
+        }
+        let all = |side: fn(&Aspect) -> &Fields| held.iter().all(|(aspect, path, now)| now.agrees(side(aspect), path));
         Ok((all(|aspect| &aspect.failed), all(|aspect| &aspect.running)))
     }
 
     /// The history knows better than a guess what git rendered for the running template.
-    pub fn learn(&mut self, head: &Scene, good: &Scene) -> Result<(), Refusal> {
+    pub fn learn(&mut self, head: &Scene, shipped: &Scene, good: &Scene) -> Result<(), Refusal> {
         for ((aspect, state), then) in self.goal.aspects.iter().zip(&mut self.states).zip(self.goal.observe(good)?) {
             state.unseen = &then.differences(&aspect.running) - &then.differences(&state.head);
         }
-        let (now, then) = (head.render(&self.goal.app)?, good.render(&self.goal.app)?);
-        self.needs.clear();
-        for object in then.objects(&head.world)?.iter().filter(|object| MOUNTED.contains(&object.kind())) {
-            let named = self.held_values().any(|(running, _)| running.is_some_and(|name| name == object.name()));
-            if named && now.find(&head.world, &object.reference())?.is_none() {
-                self.needs.push(object.reference());
-            }
-            let templates = self.goal.aspects.iter().filter(|aspect| aspect.part == Part::Template);
-            let is_named =
-                |text: &str| templates.clone().any(|aspect| aspect.running.iter().any(|(_, value)| value == text));
-            if let Some(current) = now.find(&head.world, &object.reference())?.filter(|_| is_named(object.name())) {
-                let gone = keys(object).filter(|key| !has_key(current, key) && is_named(key));
-                self.needed_keys.extend(gone.map(|key| (object.reference(), key.clone())));
-            }
-        }
+        let app = &self.goal.app;
+        let renders = [good.render(app)?, shipped.render(app)?, head.render(app)?];
+        self.needs = Needs::learned(&head.world, self, renders.each_ref().map(|render| &**render))?;
+        self.kept = self.beside_the_pods(head, shipped)?;
         Ok(())
+    }
+
+    /// The workload's fields outside its pod template and metadata that `scene` renders otherwise than HEAD.
+    pub fn beside_the_pods(&self, head: &Scene, scene: &Scene) -> Result<BTreeSet<Path>, Refusal> {
+        let (now, other) = (head.render(&self.goal.app)?, scene.render(&self.goal.app)?);
+        let mut fields = now.differences(&head.world, &other, &self.goal.subject)?;
+        fields.retain(Path::is_beside_the_pods);
+        Ok(fields)
     }
 
     /// The running and the failed value of each field to restore.
     pub fn held_values(&self) -> impl Iterator<Item = (Option<&Value>, Option<&Value>)> {
         self.aspects().flat_map(|(a, state)| state.held.iter().map(|path| (a.running.get(path), a.failed.get(path))))
-    }
-
-    /// When the failed template names an object of the app, the running one probably named its predecessor.
-    fn renamed(&self, head: &Scene) -> Result<Vec<ObjectRef>, Refusal> {
-        let render = head.render(&self.goal.app)?;
-        let mut needs = Vec::new();
-        for object in render.objects(&head.world)?.iter().filter(|object| MOUNTED.contains(&object.kind())) {
-            let earlier = self.held_values().filter(|(_, failed)| failed.is_some_and(|name| name == object.name()));
-            let names = earlier.filter_map(|(running, _)| running?.as_str());
-            needs.extend(names.map(|name| ObjectRef { name: name.into(), ..object.reference() }));
-        }
-        Ok(needs)
     }
 }
 
@@ -209,14 +200,29 @@ impl State {
     }
 }
 
-/// Of a ConfigMap or a Secret. A key with an empty value is there all the same.
-fn keys(object: &Object) -> impl Iterator<Item = &String> {
-    let maps = ["/data", "/stringData", "/binaryData"].into_iter().filter_map(|field| object.at(field).as_object());
-    maps.flat_map(|map| map.keys())
+/// The container that the workload exists for: the one that says so, or one named like it, or else the first.
+fn main_container<'a>(aspect: &Aspect, template: &'a Value, changed: &[Path]) -> Option<&'a str> {
+    let (workload, default) =
+        (&aspect.object.name, &template["metadata"]["annotations"]["kubectl.kubernetes.io/default-container"]);
+    let mut containers: Vec<_> = images(template).collect();
+    let initial = template.items("/spec/initContainers").len().min(containers.len());
+    containers.rotate_left(initial);
+    containers.retain(|(name, _)| changed.iter().any(|path| path.item() == Some(name)));
+    let rank = |(name, image): &(&str, &str)| {
+        let is_copy = aspect.copies.iter().any(|copy| copy.item() == Some(name));
+        let program = Image::parse(image).name.rsplit('/').next().unwrap_or_default();
+        (is_copy, default != name, ![*name, program].iter().any(|word| workload.contains(word)))
+    };
+    containers.into_iter().min_by_key(rank).map(|(name, _)| name)
 }
 
-fn has_key(object: &Object, key: &str) -> bool {
-    keys(object).any(|known| known == key)
+/// The volumes that a container mounts and the pod lacks.
+fn dangling_mounts(template: &Fields) -> usize {
+    let names = |list: &'static str| {
+        let is_name = move |path: &Path| path.keys().skip_while(|key| *key != list).eq([list, "name"]);
+        template.iter().filter(move |(path, _)| is_name(path)).map(|(_, name)| name)
+    };
+    names("volumeMounts").filter(|mounted| names("volumes").all(|volume| volume != *mounted)).count()
 }
 
 /// Whether the release gave another image to a container that both sides have.
@@ -227,8 +233,11 @@ fn replaces_image(aspect: &Aspect, path: &Path) -> bool {
 fn is_checksum(aspect: &Aspect, path: &Path) -> bool {
     let Some(value) = aspect.failed.get(path).and_then(Value::as_str) else { return false };
     let hex = value.len() >= 32 && value.bytes().all(|byte| byte.is_ascii_hexdigit());
-    // Kustomize's name suffix: ten characters of an alphabet without 0, 1, 3, a and e.
-    let suffix = value.rsplit_once('-').map(|(_, suffix)| suffix);
-    let generated = suffix.is_some_and(|s| s.len() == 10 && s.chars().all(|c| "2456789bcdfghkmt".contains(c)));
-    aspect.part == Part::Template && ((hex && path.starts_with(&["metadata", "annotations"])) || generated)
+    aspect.part == Part::Template && ((hex && path.starts_with(&["metadata", "annotations"])) || is_generated(value))
+}
+
+/// Kustomize ends a name with a hash of the content: ten characters of an alphabet without 0, 1, 3, a and e.
+pub fn is_generated(name: &str) -> bool {
+    let suffix = name.rsplit_once('-').map(|(_, suffix)| suffix);
+    suffix.is_some_and(|s| s.len() == 10 && s.chars().all(|c| "2456789bcdfghkmt".contains(c)))
 }

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::change::{Change, File, Operation};
+use super::change::{Change, File, Operation, overlay};
 use super::history::{History, is_template};
-use super::solve::Solver;
+use super::solve::{Condition, Solver};
 use super::{diagnose, goal, values};
 use crate::model::text::{code, list};
 use crate::model::{self, Checkout, Code, Json, Kind, ObjectRef, Refusal, Rollback};
@@ -42,9 +42,9 @@ pub fn find(head: &Scene, rollback: &Rollback) -> Result<Found, Refusal> {
     target.mirrors = mirrors(head, &target, &rollback.workload)?;
 
     let history = History::find(head, &goal, |scene| target.sides(scene))?;
-    if let Some((good, _)) = history.as_ref().and_then(|history| history.good.as_ref()) {
+    if let Some(History { shipped, good: Some((good, _)) }) = &history {
         let then = head.at(good.clone());
-        target.learn(head, &then)?;
+        target.learn(head, &head.at(shipped.0.clone()), &then)?;
         // Half of a change to a chart's templates can render well and still be nonsense.
         let changes =
             history.iter().map(|history| history.changes(head, &goal, true)).collect::<Result<Vec<_>, _>>()?;
@@ -52,7 +52,16 @@ pub fn find(head: &Scene, rollback: &Rollback) -> Result<Found, Refusal> {
             target.good = Some(then.render(&goal.app)?.objects(&head.world)?.to_vec());
         }
     }
-    let changes = solve(head, &target, history.as_ref())?;
+    let mut changes = solve(head, &target, history.as_ref(), None)?;
+    // A patch may hold a replica count beside the failed setting. Only as a last resort does it go whole.
+    let only_pods = |scene: &Scene| Ok(target.beside_the_pods(head, scene)?.is_empty());
+    if overlay(&changes).is_some_and(|files| only_pods(&head.with(files)) == Ok(false)) {
+        match solve(head, &target, history.as_ref(), Some(&only_pods)) {
+            Ok(narrower) => changes = narrower,
+            Err(refusal) if refusal.code.is_transient() => return Err(refusal),
+            Err(_) => {}
+        }
+    }
     let branches: BTreeSet<_> = changes.iter().map(|change| &change.file.at).collect();
     let [base] = branches.iter().copied().collect::<Vec<_>>()[..] else {
         let files = changes.iter().map(|change| format!("{} of {}", change.file.place.path, change.file.at.repo));
@@ -74,8 +83,13 @@ pub fn find(head: &Scene, rollback: &Rollback) -> Result<Found, Refusal> {
 
 /// The history comes first, because it knows what the files said before: whether a line was changed or added, and
 /// how it was quoted.
-fn solve(head: &Scene, target: &Target, history: Option<&History>) -> Result<Vec<Change>, Refusal> {
-    let (goal, solver) = (&target.goal, Solver::new(head, target, None));
+fn solve(
+    head: &Scene,
+    target: &Target,
+    history: Option<&History>,
+    condition: Option<Condition>,
+) -> Result<Vec<Change>, Refusal> {
+    let (goal, solver) = (&target.goal, Solver::new(head, target, condition));
     let past = |by_keys| history.map_or(Ok(Vec::new()), |history| history.changes(head, goal, by_keys));
     let files = |changes: &Vec<Change>| changes.iter().map(|change| &change.file.place).collect::<BTreeSet<_>>().len();
 

@@ -60,6 +60,11 @@ pub fn note(head: &Scene, edited: &Scene, draft: &Draft, findings: &mut Findings
             );
         }
     }
+    let unconfirmed: Vec<_> = target.needs.unconfirmed().collect();
+    if !unconfirmed.is_empty() {
+        let text = "comes back by name, but no commit shows what it held. The running pods read it: check its content.";
+        warn("config-unconfirmed", format!("{} {text}", list(unconfirmed)));
+    }
     let templates: Vec<_> = edited.overlay.keys().map(|file| &file.path).filter(|path| is_template(path)).collect();
     if !templates.is_empty() && !target.goal.aspects.iter().any(|aspect| aspect.part == Part::ChartFiles) {
         let text = "as far as this app needs. Check that the chart still makes sense with other values.";

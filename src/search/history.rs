@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::change::{Change, File, Operation, overlay};
+use super::moves::{self, Former};
 use crate::model::{Checkout, Commit, Inputs, Overlay, Place, Refusal};
 use crate::prove::{Goal, Scene};
 use crate::yaml;
@@ -113,8 +114,30 @@ impl History {
         let git = head.world.git;
 
         let is_input = |file: &Place| now.files.contains(file) || then.files.contains(file);
+        let mut released = git.changed(bad, &good.commit)?;
+        released.retain(|path| is_input(&at.place(path)));
         let mut changes = Vec::new();
-        for path in git.changed(bad, &good.commit)?.into_iter().filter(|path| is_input(&at.place(path))) {
+        if by_keys {
+            let mut new = now.files.iter().filter(|it| at.holds(it) && !then.files.contains(it)).peekable();
+            let former =
+                |path: &String| Ok(Former { then: File::read(git, good, path)?, now: File::read(git, at, path)? });
+            let formers = released.iter().filter(|path| has_keys(path) && new.peek().is_some());
+            let formers = formers.map(former).collect::<Result<Vec<_>, Refusal>>()?;
+            for place in new.filter(|place| has_keys(&place.path) && !formers.is_empty()) {
+                let file = File::read(git, at, &place.path)?;
+                let Some(origin) = moves::origin(&file, &formers).filter(|_| !file.is_encrypted()) else { continue };
+                let from = &origin.then.place.path;
+                // It moved in the release, or after it.
+                let failed =
+                    File::read(git, bad, &place.path)?.text.clone().or(File::read(git, bad, from)?.text.clone());
+                let [now, failed, running] =
+                    [&file.text, &failed, &origin.then.text].map(|it| it.as_deref().unwrap_or_default());
+                let undos = yaml::undo_keys(now, failed, running).unwrap_or_default();
+                changes.extend(undos.into_iter().map(|undo| Change::undo(&file, undo)));
+                released.retain(|path| *path != place.path && (path != from || origin.now.bytes.is_some()));
+            }
+        }
+        for path in released {
             let [file, failed, running] =
                 [File::read(git, at, &path)?, File::read(git, bad, &path)?, File::read(git, good, &path)?];
             if file.is_encrypted() || running.is_encrypted() {
@@ -122,9 +145,7 @@ impl History {
             }
             let undos = |now: &str, running: &str| {
                 let failed = failed.text.as_deref().unwrap_or_default();
-                let has_keys =
-                    by_keys && !is_template(&path) && [".yaml", ".yml", ".json"].iter().any(|e| path.ends_with(e));
-                let keys = has_keys.then(|| yaml::undo_keys(now, failed, running)).flatten();
+                let keys = (by_keys && has_keys(&path)).then(|| yaml::undo_keys(now, failed, running)).flatten();
                 let undos = keys.unwrap_or_else(|| yaml::undo_lines(now, failed, running));
                 undos.into_iter().map(|undo| Change::undo(&file, undo)).collect::<Vec<_>>()
             };
@@ -179,6 +200,10 @@ impl History {
         }
         Ok(changes)
     }
+}
+
+fn has_keys(path: &str) -> bool {
+    !is_template(path) && [".yaml", ".yml", ".json"].iter().any(|ending| path.ends_with(ending))
 }
 
 /// A chart's template, which holds text rather than values.

@@ -10,6 +10,7 @@ mod draft;
 mod goal;
 mod hazards;
 mod history;
+mod moves;
 mod overrides;
 mod scaling;
 mod settle;

@@ -132,11 +132,7 @@ impl<'a> Solver<'a> {
             for object in before.changes(world, &after)? {
                 let is_subject = object.kind == goal.subject.kind && object.name == goal.subject.name;
                 let fields = before.differences(world, &after, &object)?.into_iter();
-                count += fields
-                    .filter(|path| {
-                        !is_subject || !(path.starts_with(&["spec", "template"]) || path.starts_with(&["metadata"]))
-                    })
-                    .count();
+                count += fields.filter(|path| !is_subject || path.is_beside_the_pods()).count();
             }
             Ok(count)
         };

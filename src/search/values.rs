@@ -81,6 +81,12 @@ fn add_values(pairs: &mut BTreeSet<Pair>, failed: &Value, running: &Value) {
         return;
     };
     add(pairs, failed, running, false);
+    // The API server writes half a processor as `500m`.
+    let decimal = |text: &str| Some((f64::from(text.strip_suffix('m')?.parse::<u32>().ok()?) / 1000.0).to_string());
+    if let Some(written) = decimal(failed) {
+        let running = decimal(running).unwrap_or(running.into());
+        pairs.insert(Pair { failed: written, running, whole_only: true, is_string: false });
+    }
     add(pairs, failed.trim_start_matches('v'), running.trim_start_matches('v'), false);
     // A template may compose a value from words, or a version from its numbers.
     for (joins, whole_only) in [(".", false), ("", true)] {

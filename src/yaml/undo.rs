@@ -26,7 +26,15 @@ pub fn undo_keys(head: &str, bad: &str, good: &str) -> Option<Vec<Undo>> {
             Some(running) if !running.entries().is_empty() && running.is_map() == root.is_map() => {
                 undos.extend(texts.children(root, failed, Some(running)));
             }
-            _ if now.len() == 1 => undos.extend(texts.children(root, failed, None)),
+            _ if now.len() == 1 => {
+                // Without these an object is broken rather than gone.
+                let is_frame = |entry: &&Entry| ["apiVersion", "kind", "metadata"].contains(&&*entry.key);
+                let frame: Vec<_> = root.entries().iter().filter(is_frame).map(Entry::span).collect();
+                let is_content = |undo: &Undo| {
+                    root.text(&["kind"]).is_none() || frame.iter().all(|span| !undo.splice.range.contains(&span.start))
+                };
+                undos.extend(texts.children(root, failed, None).into_iter().filter(is_content));
+            }
             _ => {}
         }
     }
@@ -42,6 +50,9 @@ struct Texts<'a> {
 impl Texts<'_> {
     /// Without `good`, the release added all that `bad` holds.
     fn children(&self, head: &Node, bad: &Node, good: Option<&Node>) -> Vec<Undo> {
+        if good.is_none() && [head, bad].iter().all(|node| matches!(node.body, Body::Scalar(_, Style::Block))) {
+            return self.block(head, bad, None);
+        }
         let (in_bad, in_good) = (pairs(head, Some(bad)), pairs(head, good));
         let mut undos = Vec::new();
         let mut kept_before = false;
@@ -83,7 +94,7 @@ impl Texts<'_> {
             return Vec::new();
         }
         if [head, bad, good].iter().all(|node| matches!(node.body, Body::Scalar(_, Style::Block))) {
-            return self.block(head, bad, good);
+            return self.block(head, bad, Some(good));
         }
         let parts = self.children(head, bad, None);
         if head.value() != bad.value() {
@@ -104,15 +115,15 @@ impl Texts<'_> {
     }
 
     /// A block of text in a string: a patch, inline values or a file. It goes by keys too if it has them.
-    fn block(&self, head: &Node, bad: &Node, good: &Node) -> Vec<Undo> {
+    fn block(&self, head: &Node, bad: &Node, good: Option<&Node>) -> Vec<Undo> {
         let (start, width) = (line_start(self.head, head.span.start), column(self.head, head.span.start));
         let moved = |text, node: &Node| {
             format!("{}{}\n", " ".repeat(width), laid_out(lifted(text, node.span.clone()), width, "\n"))
         };
         let now = &self.head[start..next_line(self.head, head.span.end)];
-        let (bad, good) = (moved(self.bad, bad), moved(self.good, good));
-        let by_keys = undo_keys(now, &bad, &good).filter(|undos| !undos.is_empty());
-        let mut undos = by_keys.unwrap_or_else(|| undo_lines(now, &bad, &good));
+        let (bad, good) = (moved(self.bad, bad), good.map(|good| moved(self.good, good)));
+        let by_keys = undo_keys(now, &bad, good.as_deref().unwrap_or_default()).filter(|undos| !undos.is_empty());
+        let mut undos = by_keys.or_else(|| Some(undo_lines(now, &bad, &good?))).unwrap_or_default();
         shift(&mut undos, start);
         undos
     }
