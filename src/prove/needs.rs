@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::goal::Part;
 use super::scene::{Render, World};
-use super::target::{Score, Target, is_generated};
+use super::target::{Score, State, Target, is_generated};
 use crate::manifest::{Fields, Path};
-use crate::model::{Json, Object, ObjectRef, Refusal};
+use crate::model::{Json, Kind, Object, ObjectRef, Refusal};
 
 /// Kinds that a pod names and cannot start without, or that make a Secret of their own name.
 const MOUNTED: [&str; 7] = [
@@ -28,6 +28,8 @@ pub struct Needs {
     keys: Vec<(ObjectRef, String)>,
     /// A Service's ports that moved with those of the pods.
     ports: Vec<(ObjectRef, Path, Value)>,
+    /// A ConfigMap's stem, key and running value, behind a checksum that can no longer show them.
+    settings: Vec<(String, String, Value)>,
 }
 
 /// An object that the running template names, and that git no longer renders under that name.
@@ -63,6 +65,13 @@ impl Needs {
                 needs.ports.extend(moved_ports(target, object, current).map(|(at, to)| (reference.clone(), at, to)));
             }
             let Some(name) = mounted_as(object).filter(|name| is_named(name)) else { continue };
+            if object.is(Kind::CONFIG_MAP) && target.states.iter().any(State::has_lost_a_checksum) {
+                let [failed, current] = [shipped, now].map(|render| data(world, render, stem(name)));
+                let (running, failed, current) = (object.at("/data"), failed?, current?);
+                let keys = [running, failed].into_iter().filter_map(Value::as_object).flat_map(|data| data.keys());
+                let held = keys.filter(|key| running[key] != failed[key] && current[key] == failed[key]);
+                needs.settings.extend(held.map(|key| (stem(name).into(), key.clone(), running[key].clone())));
+            }
             let is_held = target.held_values().any(|(running, _)| running.is_some_and(|running| running == name));
             if let Some(current) = current.filter(|current| mounted_as(current) == Some(name)) {
                 let gone = keys(object).filter(|key| !has_key(current, key) && is_named(key));
@@ -106,8 +115,21 @@ impl Needs {
             score.missing +=
                 usize::from(render.find(world, service)?.is_none_or(|it| whole(it).get(path) != Some(port)));
         }
+        for (name, key, value) in &self.settings {
+            score.missing += usize::from(data(world, render, name)?[key] != *value);
+        }
         Ok(())
     }
+}
+
+/// A name without the hash that Kustomize gave it.
+fn stem(name: &str) -> &str {
+    name.rsplit_once('-').filter(|_| is_generated(name)).map_or(name, |(stem, _)| stem)
+}
+
+fn data<'a>(world: &World, render: &'a Render, name: &str) -> Result<&'a Value, Refusal> {
+    let map = render.objects(world)?.iter().find(|object| object.is(Kind::CONFIG_MAP) && stem(object.name()) == name);
+    Ok(map.map_or(&Value::Null, |map| map.at("/data")))
 }
 
 fn whole(object: &Object) -> Fields {

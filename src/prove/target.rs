@@ -189,6 +189,11 @@ impl Target {
 }
 
 impl State {
+    /// Whether a checksum or a generated name that the release changed has changed again since.
+    pub fn has_lost_a_checksum(&self) -> bool {
+        !self.moved.is_disjoint(&self.free)
+    }
+
     fn new(aspect: &Aspect, head: Fields, noise: BTreeSet<Path>) -> Self {
         let delta = &aspect.delta() - &noise;
         let held: BTreeSet<_> = delta.iter().filter(|path| head.agrees(&aspect.failed, path)).cloned().collect();

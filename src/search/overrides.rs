@@ -89,7 +89,11 @@ pub fn within(head: &Scene, shared: &Scene, tried: &Scene, target: &Target) -> R
     let (world, app) = (&head.world, &target.goal.app);
     let (before, allowed, after) = (head.render(app)?, shared.render(app)?, tried.render(app)?);
     for object in before.changes(world, &after)? {
-        let changed: BTreeSet<Path> = before.differences(world, &after, &object)?;
+        let mut changed: BTreeSet<Path> = before.differences(world, &after, &object)?;
+        // The target judges the pods, and knows that a null is as good as nothing.
+        if object.kind == target.goal.subject.kind && object.name == target.goal.subject.name {
+            changed.retain(|path| !path.starts_with(&["spec", "template"]));
+        }
         if !changed.is_disjoint(&allowed.differences(world, &after, &object)?) {
             return Ok(false);
         }
@@ -118,13 +122,15 @@ fn kustomize(
         let stem = |object: &Object| object.name().rsplit_once('-').map(|(stem, _)| stem.to_owned());
         let successor = |new: &&Object| new.is(Kind::CONFIG_MAP) && new.name() != old.name() && stem(new) == stem(old);
         let Some((new, stem)) = new_objects.iter().find(successor).zip(stem(old)) else { continue };
-        let data =
-            new.at("/data").as_object().into_iter().flatten().filter(|(key, value)| old.at("/data")[key] != **value);
+        // A merge cannot take a key away.
+        let loses = old.at("/data").as_object().into_iter().flatten().any(|(key, _)| new.at("/data")[key].is_null());
+        let data = new.at("/data").as_object().into_iter().flatten();
+        let data = data.filter(|(key, value)| loses || old.at("/data")[key] != **value);
         let literals: Vec<_> =
             data.map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default())).collect();
         by_field.push(append(
             "configMapGenerator",
-            json!({"name": inner_name(&stem), "behavior": "merge", "literals": literals}),
+            json!({"name": inner_name(&stem), "behavior": if loses { "replace" } else { "merge" }, "literals": literals}),
         ));
         generated.push(new.name());
     }
@@ -150,7 +156,7 @@ fn kustomize(
     }
     let generators = by_field
         .iter()
-        .filter(|change| matches!(&change.operation, Operation::Append { value, .. } if value["behavior"] == "merge"));
+        .filter(|change| matches!(&change.operation, Operation::Append { value, .. } if value["behavior"].is_string()));
     whole_patches.extend(generators.cloned());
     Ok(vec![[by_field, small_patches].concat(), whole_patches])
 }

@@ -96,6 +96,43 @@ fn a_shared_setting_is_overridden_by_a_patch() {
 }
 
 #[test]
+fn a_shared_addition_is_overridden_by_a_null() {
+    if available(&["helm"]) {
+        let chart = manifest("reg.example/cart:1.4.0\n          resources: {{ toJson .Values.resources }}");
+        let limits = json!({"image": "reg.example/cart:1.4.0", "resources": {"limits": {"cpu": "1"}}});
+        Story::helm(&["/env/common.yaml", "/env/prod.yaml"])
+            .file("chart/templates/cart.yaml", &chart)
+            .file("env/common.yaml", "resources: <<{}|{limits: {cpu: 1}}>>\n")
+            .file("env/prod.yaml", "port: 80\n")
+            .app("staging", json!({"path": "chart", "helm": {"valueFiles": ["/env/common.yaml"]}}))
+            .containers(json!({}), limits)
+            .plan()
+            .writes(&[("env/prod.yaml", "port: 80\nresources:\n  limits: null\n")]);
+    }
+}
+
+#[test]
+fn a_key_that_a_shared_generator_gained_is_left_out_by_replacing_it() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let base = "resources: [cart.yaml]\nconfigurations: [names.yaml]\nconfigMapGenerator:\n  - name: settings\n    literals: [POOL=20<<|, FAST=yes>>]\n";
+    let names = "nameReference: [{kind: ConfigMap, fieldSpecs: [{kind: Rollout, path: spec/template/spec/containers/envFrom/configMapRef/name}]}]";
+    let reading = |name| json!({"image": "reg.example/cart:1.4.0", "envFrom": [{"configMapRef": {"name": name}}]});
+    let own = "configMapGenerator:\n  - behavior: replace\n    literals:\n      - POOL=20\n    name: settings\n";
+    shared_base()
+        .file(
+            "base/cart.yaml",
+            &manifest("reg.example/cart:1.4.0\n          envFrom: [{configMapRef: {name: settings}}]"),
+        )
+        .file("base/kustomization.yaml", base)
+        .file("base/names.yaml", names)
+        .containers(reading("settings-26k4gfcf6m"), reading("settings-95gh6cbhgg"))
+        .plan()
+        .writes(&[("prod/kustomization.yaml", &format!("{OVERLAY}{own}"))]);
+}
+
+#[test]
 fn a_sibling_values_file_keeps_the_chart_defaults_as_they_are() {
     if !available(&["helm"]) {
         return;

@@ -5,5 +5,7 @@ mod editing;
 mod environments;
 pub mod flux;
 mod history;
+mod later;
+mod needs;
 mod parents;
 pub mod story;

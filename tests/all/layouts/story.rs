@@ -95,6 +95,17 @@ impl Story {
         self
     }
 
+    /// Has the cluster run the Rollout of this file as it was before the release, and fail it as it was after.
+    pub fn rolled_out(self, path: &str) -> Self {
+        let text = &self.files.iter().find(|(known, _)| known == path).unwrap().1;
+        let [running, failed] = [[1, 1, 1], [2, 2, 1]].map(|sides| {
+            let text = version(text, sides);
+            let rollout = text.split("---\n").find(|document| document.contains("kind: Rollout")).unwrap();
+            serde_yaml::from_str::<Value>(rollout).unwrap()["spec"]["template"].take()
+        });
+        self.templates(running, failed)
+    }
+
     pub fn object(mut self, object: Value) -> Self {
         self.incident.others.push(object);
         self
@@ -158,6 +169,9 @@ impl Story {
         }
         if self.shallow {
             self.repo.write(".git/shallow", format!("{}\n", self.repo.git(&["rev-parse", "HEAD"])));
+            // trueup reads whatever commits are there.
+            self.repo.git(&["reflog", "expire", "--expire=now", "--all"]);
+            self.repo.git(&["gc", "--quiet", "--prune=now"]);
         }
         self.repo.write(".git/snapshot.json", json!({"kind": "List", "items": objects}).to_string());
         self.repo.write(".git/trueup.yaml", &self.config);
