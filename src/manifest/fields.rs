@@ -115,6 +115,17 @@ impl Fields {
         places.filter_map(|place| Some((place.clone(), self.text(&place)?)))
     }
 
+    /// Whether a pod template reads a ConfigMap or a Secret of this name.
+    pub fn reads_config(&self, name: &str) -> bool {
+        let is_reference =
+            |path: &Path| path.keys().any(|key| key.starts_with("configMap") || key.starts_with("secret"));
+        self.iter().any(|(path, value)| value == name && path.starts_with(&["spec"]) && is_reference(path))
+    }
+
+    pub fn set(&mut self, path: &Path, value: &Value) {
+        self.0.insert(path.clone(), value.clone());
+    }
+
     pub fn set_image(&mut self, place: &Path, image: &str) {
         self.0.retain(|path, _| path.image().as_ref() != Some(place));
         self.add(place.clone(), &image.into());
@@ -141,7 +152,12 @@ impl Fields {
             let item = list.then(Segment::Item(name.into()));
             let leaves = self.0.range(item.clone()..).take_while(|(path, _)| path.0.starts_with(&item.0));
             let values = leaves.filter(|(path, _)| !path.is_order()).filter_map(|(path, _)| self.text(path));
-            values.collect::<Vec<_>>().join(" ")
+            let content = values.collect::<Vec<_>>().join(" ");
+            // A bare argument means nothing without its flag.
+            match name.split_once(" #").filter(|(flag, _)| flag.starts_with('-') && !content.starts_with('-')) {
+                Some((flag, _)) => format!("{flag} {content}"),
+                None => content,
+            }
         };
         self.names(list).into_iter().map(content).collect()
     }

@@ -2,12 +2,31 @@
 
 use std::collections::BTreeSet;
 
-use super::goal::Aspect;
+use super::goal::{Aspect, Part};
 use crate::manifest::{Fields, Path};
 use crate::model::Image;
 
-/// Restates a pod template's two sides in the terms of HEAD.
-pub fn follow(aspect: &mut Aspect, head: &Fields) {
+/// Restates each aspect's two sides in the terms of HEAD, which renders them as `observed`.
+pub fn follow(aspects: &mut [Aspect], observed: &[Fields]) {
+    let digests = |aspects: &[Aspect]| -> BTreeSet<String> {
+        let images = aspects.iter().flat_map(|aspect| aspect.failed.images());
+        images.filter_map(|(_, image)| Image::parse(&image).digest.map(str::to_owned)).collect()
+    };
+    let known = digests(aspects);
+    for (aspect, head) in aspects.iter_mut().zip(observed).filter(|(aspect, _)| aspect.part == Part::Template) {
+        follow_template(aspect, head);
+    }
+    // The values that brought a digest in go with it.
+    let added = &digests(aspects) - &known;
+    for (aspect, head) in aspects.iter_mut().zip(observed).filter(|(aspect, _)| aspect.part == Part::Values) {
+        let holds_one = |text: &str| added.iter().any(|digest| text.ends_with(digest.trim_start_matches("sha256:")));
+        for (path, value) in head.iter().filter(|(_, value)| value.as_str().is_some_and(holds_one)) {
+            aspect.failed.set(path, value);
+        }
+    }
+}
+
+fn follow_template(aspect: &mut Aspect, head: &Fields) {
     let changed = aspect.delta().into_iter().filter_map(|path| path.image());
     for image in changed.collect::<BTreeSet<_>>() {
         if aspect.ignored.iter().all(|path| path.image().as_ref() != Some(&image)) {

@@ -12,6 +12,7 @@ mod roots;
 mod scene;
 mod siblings;
 mod target;
+mod wiring;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;

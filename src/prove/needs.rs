@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-
 use super::goal::Part;
 use super::scene::{Render, World};
-use super::target::{Score, State, Target, is_generated};
+use super::target::{Score, Target, is_generated};
+use super::wiring::Wiring;
 use crate::manifest::{Fields, Path};
-use crate::model::{Json, Kind, Object, ObjectRef, Refusal};
+use crate::model::{Json, Object, ObjectRef, Refusal};
 
 /// Kinds that a pod names and cannot start without, or that make a Secret of their own name.
 const MOUNTED: [&str; 7] = [
@@ -26,10 +25,7 @@ pub struct Needs {
     objects: Vec<Need>,
     /// Keys that the running template names, and that their ConfigMap or Secret has lost.
     keys: Vec<(ObjectRef, String)>,
-    /// A Service's ports that moved with those of the pods.
-    ports: Vec<(ObjectRef, Path, Value)>,
-    /// A ConfigMap's stem, key and running value, behind a checksum that can no longer show them.
-    settings: Vec<(String, String, Value)>,
+    wiring: Wiring,
 }
 
 /// An object that the running template names, and that git no longer renders under that name.
@@ -58,20 +54,10 @@ impl Needs {
     pub fn learned(world: &World, target: &Target, [then, shipped, now]: [&Render; 3]) -> Result<Self, Refusal> {
         let templates = target.goal.aspects.iter().filter(|aspect| aspect.part == Part::Template);
         let is_named = |text: &str| templates.clone().any(|it| it.running.iter().any(|(_, value)| value == text));
-        let mut needs = Self::default();
+        let mut needs = Self { wiring: Wiring::learn(world, target, [then, shipped, now])?, ..Self::default() };
         for object in then.objects(world)? {
             let (reference, current) = (object.reference(), now.find(world, &object.reference())?);
-            if let Some(current) = current.filter(|_| object.kind() == "Service") {
-                needs.ports.extend(moved_ports(target, object, current).map(|(at, to)| (reference.clone(), at, to)));
-            }
             let Some(name) = mounted_as(object).filter(|name| is_named(name)) else { continue };
-            if object.is(Kind::CONFIG_MAP) && target.states.iter().any(State::has_lost_a_checksum) {
-                let [failed, current] = [shipped, now].map(|render| data(world, render, stem(name)));
-                let (running, failed, current) = (object.at("/data"), failed?, current?);
-                let keys = [running, failed].into_iter().filter_map(Value::as_object).flat_map(|data| data.keys());
-                let held = keys.filter(|key| running[key] != failed[key] && current[key] == failed[key]);
-                needs.settings.extend(held.map(|key| (stem(name).into(), key.clone(), running[key].clone())));
-            }
             let is_held = target.held_values().any(|(running, _)| running.is_some_and(|running| running == name));
             if let Some(current) = current.filter(|current| mounted_as(current) == Some(name)) {
                 let gone = keys(object).filter(|key| !has_key(current, key) && is_named(key));
@@ -111,25 +97,14 @@ impl Needs {
         for (object, key) in &self.keys {
             score.missing += usize::from(render.find(world, object)?.is_none_or(|map| !has_key(map, key)));
         }
-        for (service, path, port) in &self.ports {
-            score.missing +=
-                usize::from(render.find(world, service)?.is_none_or(|it| whole(it).get(path) != Some(port)));
-        }
-        for (name, key, value) in &self.settings {
-            score.missing += usize::from(data(world, render, name)?[key] != *value);
-        }
+        score.missing += self.wiring.unmet(world, render)?;
         Ok(())
     }
-}
 
-/// A name without the hash that Kustomize gave it.
-fn stem(name: &str) -> &str {
-    name.rsplit_once('-').filter(|_| is_generated(name)).map_or(name, |(stem, _)| stem)
-}
-
-fn data<'a>(world: &World, render: &'a Render, name: &str) -> Result<&'a Value, Refusal> {
-    let map = render.objects(world)?.iter().find(|object| object.is(Kind::CONFIG_MAP) && stem(object.name()) == name);
-    Ok(map.map_or(&Value::Null, |map| map.at("/data")))
+    /// Whether the release's changes to this ConfigMap or Secret are taken back key by key.
+    pub fn restores(&self, object: &ObjectRef) -> bool {
+        self.wiring.restores(object)
+    }
 }
 
 fn whole(object: &Object) -> Fields {
@@ -153,24 +128,8 @@ fn is_provided(objects: &[Object], former: &Object, name: &str) -> bool {
     objects.iter().filter(is_alike).any(|object| mounted_as(object) == Some(name))
 }
 
-/// Each `targetPort` that went from a port of the running pods to one that only the failed pods have.
-fn moved_ports(target: &Target, then: &Object, now: &Object) -> impl Iterator<Item = (Path, Value)> {
-    let is_port = |path: &Path| path.keys().any(|key| key == "ports");
-    let held = target.aspects().flat_map(|(aspect, state)| state.held.iter().map(move |path| (aspect, path)));
-    let ports: Vec<_> = held.filter(|(_, path)| is_port(path)).collect();
-    let was_running = |value| ports.iter().any(|(aspect, path)| aspect.running.get(path) == Some(value));
-    let has_failed = |value| ports.iter().any(|(aspect, path)| aspect.failed.get(path) == Some(value));
-    let (then, now) = (whole(then), whole(now));
-    let moved = then.iter().filter(|(path, port)| {
-        path.keys().last() == Some("targetPort")
-            && was_running(*port)
-            && now.get(path).is_some_and(|new| new != *port && has_failed(new))
-    });
-    moved.map(|(path, port)| (path.clone(), port.clone())).collect::<Vec<_>>().into_iter()
-}
-
 /// Of a ConfigMap or a Secret. A key with an empty value is there all the same.
-fn keys(object: &Object) -> impl Iterator<Item = &String> {
+pub fn keys(object: &Object) -> impl Iterator<Item = &String> {
     let maps = ["/data", "/stringData", "/binaryData"].into_iter().filter_map(|field| object.at(field).as_object());
     maps.flat_map(|map| map.keys())
 }

@@ -68,8 +68,7 @@ impl Score {
 impl Target {
     pub fn calibrate(mut goal: Goal, head: &Scene) -> Result<Self, Refusal> {
         let observed = goal.observe(head)?;
-        let templates = goal.aspects.iter_mut().zip(&observed).filter(|(aspect, _)| aspect.part == Part::Template);
-        templates.for_each(|(aspect, fields)| later::follow(aspect, fields));
+        later::follow(&mut goal.aspects, &observed);
         let mut states = Vec::new();
         for (aspect, fields) in goal.aspects.iter().zip(goal.observe(head)?) {
             let noise = match aspect.part {
@@ -189,9 +188,9 @@ impl Target {
 }
 
 impl State {
-    /// Whether a checksum or a generated name that the release changed has changed again since.
-    pub fn has_lost_a_checksum(&self) -> bool {
-        !self.moved.is_disjoint(&self.free)
+    /// The checksums and generated names that the release changed, and that have changed again since.
+    pub fn lost_checksums(&self) -> impl Iterator<Item = &Path> {
+        self.moved.intersection(&self.free)
     }
 
     fn new(aspect: &Aspect, head: Fields, noise: BTreeSet<Path>) -> Self {

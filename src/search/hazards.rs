@@ -36,11 +36,10 @@ pub fn note(head: &Scene, edited: &Scene, draft: &Draft, findings: &mut Findings
             );
         }
         let templates = target.goal.aspects.iter().filter(|aspect| aspect.part == Part::Template);
-        let named: Vec<_> =
-            templates.flat_map(|aspect| aspect.running.iter()).flat_map(|(_, value)| value.as_str()).collect();
-        let left = then.changes(world, &after)?.into_iter().filter(|object| changed.contains(object));
-        let left: Vec<_> =
-            left.filter(|o| ["ConfigMap", "Secret"].contains(&&*o.kind) && named.contains(&&*o.name)).collect();
+        let is_read = |name: &str| templates.clone().any(|aspect| aspect.running.reads_config(name));
+        let left =
+            then.changes(world, &after)?.into_iter().filter(|it| changed.contains(it) && !target.needs.restores(it));
+        let left: Vec<_> = left.filter(|o| ["ConfigMap", "Secret"].contains(&&*o.kind) && is_read(&o.name)).collect();
         if !left.is_empty() {
             warn(
                 "config-stays",

@@ -133,6 +133,38 @@ fn a_key_that_a_shared_generator_gained_is_left_out_by_replacing_it() {
 }
 
 #[test]
+fn two_apps_on_one_directory_are_told_apart_in_the_failed_ones_manifest() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let own = declaration("shop", "targetRevision: main\npath: prod");
+    Story::kustomize(BUMPED_IMAGE)
+        .file("prod/kustomization.yaml", OVERLAY)
+        .file("apps/shop.yaml", &own)
+        .file("apps/asia.yaml", &declaration("asia", "targetRevision: main\npath: prod"))
+        .under_root()
+        .plan()
+        .writes(&[(
+            "apps/shop.yaml",
+            &format!("{own}    kustomize:\n      images:\n        - reg.example/cart:1.4.0\n"),
+        )]);
+}
+
+#[test]
+fn a_shared_argocd_source_file_is_outranked_by_the_apps_own() {
+    if !available(&["helm"]) {
+        return;
+    }
+    let source = |tag| format!("helm:\n  parameters:\n    - {{name: image.tag, value: {tag}}}\n");
+    Story::helm(&[])
+        .file("chart/.argocd-source.yaml", &source("<<1.4.0|1.5.0>>"))
+        .file("chart/.argocd-source-shop.yaml", "")
+        .app("asia", json!({"path": "chart"}))
+        .plan()
+        .writes(&[("chart/.argocd-source-shop.yaml", &source("1.4.0"))]);
+}
+
+#[test]
 fn a_sibling_values_file_keeps_the_chart_defaults_as_they_are() {
     if !available(&["helm"]) {
         return;

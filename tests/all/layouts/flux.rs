@@ -180,6 +180,39 @@ fn an_image_that_the_cluster_rewrote_is_not_written_to_git() {
 }
 
 #[test]
+fn a_digest_that_the_values_gained_goes_with_the_failed_tag() {
+    if available(&["helm", "kustomize"]) {
+        let text = format!("{RELEASE}    image:\n      tag: <<1.4.0|1.5.0>><~|@sha256:{}~>\n", "2".repeat(64));
+        let values = json!({"kind": "Deployment", "image": {"tag": "1.5.0"}});
+        let running = ("0.1.0", "image:\n  tag: 1.4.0\nkind: Deployment\n");
+        upgrade(Story::helm(&[]).file("prod/cart.yaml", &text), values, running, ("0.1.0", "other"))
+            .writes(&[("prod/cart.yaml", &format!("{RELEASE}    image:\n      tag: 1.4.0\n"))]);
+    }
+}
+
+#[test]
+fn two_kustomizations_on_one_path_are_told_apart_in_the_failed_ones_manifest() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let declared = |name: &str| {
+        format!(
+            "apiVersion: kustomize.toolkit.fluxcd.io/v1\nkind: Kustomization\nmetadata: {{name: {name}, namespace: flux-system}}\nspec:
+  sourceRef: {{kind: GitRepository, name: fleet}}\n  path: ./prod\n  targetNamespace: {}\n",
+            name.replace("apps", "shop")
+        )
+    };
+    let mut objects = canary(json!({}));
+    let root = synced("root", json!({"path": "./cluster"}), &mut [&mut objects[0]]);
+    let pinned = format!("{}  images:\n    - name: reg.example/cart\n      newTag: 1.4.0\n", declared("apps"));
+    Story::plain(&deployment(BUMPED_IMAGE))
+        .file("cluster/apps.yaml", &declared("apps"))
+        .file("cluster/asia.yaml", &declared("asia"))
+        .plan_for([objects, root].concat())
+        .writes(&[("cluster/apps.yaml", &pinned)]);
+}
+
+#[test]
 fn a_replica_count_goes_back_when_nothing_else_can_have_failed() {
     if available(&["helm", "kustomize"]) {
         let text = format!("{RELEASE}    replicas: <<2|50>>\n    image: {{tag: 1.4.0}}\n");

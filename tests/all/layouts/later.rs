@@ -75,6 +75,11 @@ fn an_item_without_a_name_is_found_after_its_list_has_grown() {
 }
 
 #[test]
+fn an_argument_is_not_taken_for_a_later_one_with_the_same_value() {
+    release("\n          args: [<~|--retries, '8', ~>--workers, '<<4|8>>']").plan().reverts();
+}
+
+#[test]
 fn a_volume_that_another_container_has_come_to_mount_is_not_removed() {
     let later = "<~|\n        - {name: agent, image: agent, volumeMounts: [{name: cache, mountPath: /c}]}~>";
     let lines = format!("{later}<<|\n      volumes: [{{name: cache, emptyDir: {{}}}}]>>");
@@ -99,11 +104,13 @@ fn a_setting_goes_back_though_its_checksum_has_moved_again() {
     Story::helm(&[])
         .file("chart/templates/cart.yaml", &chart)
         .file("chart/templates/map.yaml", map)
+        .file("chart/templates/unread.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: cart}\ndata:\n  a: <+b|c+>\n  d: <~e|f~>\n")
         .file(
             "chart/values.yaml",
-            &format!("image: {BUMPED_IMAGE}\nsettings:\n  POOL: <<large|tiny>>\n  LOG: <~info|debug~>\n"),
+            &format!("image: {BUMPED_IMAGE}\nsettings:\n  POOL: <<large|tiny>>\n  LOG: <~info|debug~>\n  FILE: |\n    a=<<1|2>>\n    b=1\n    c=<~1|2~>\n"),
         )
         .templates(pod(RUNNING, "largeinfo"), pod(FAILED, "tinyinfo"))
         .plan()
-        .reverts();
+        .reverts()
+        .warns(&[("starts-a-rollout", "sum")]);
 }

@@ -47,8 +47,18 @@ fn the_maker_of_a_secret_goes_back_with_it() {
 
 #[test]
 fn a_service_follows_the_port_of_its_pods_and_keeps_its_own() {
-    let service = "apiVersion: v1\nkind: Service\nmetadata: {name: cart}\nspec:\n  ports:\n    - port: <+80|81+>\n      targetPort: <<8080|9090>>\n";
-    release("\n          ports: [{containerPort: <<8080|9090>>}]").file("prod/service.yaml", service).plan().reverts();
+    let service = |app: &str, port: &str| {
+        format!(
+            "apiVersion: v1\nkind: Service\nmetadata: {{name: {app}}}\nspec:\n  selector: {{app: {app}}}\n  ports:\n    - port: {port}\n"
+        )
+    };
+    for port in ["<+80|81+>\n      targetPort: <<8080|9090>>", "8080<<|\n      targetPort: 9090>>"] {
+        release("\n          ports: [{containerPort: <<8080|9090>>}]")
+            .file("prod/service.yaml", &service("cart", port))
+            .file("prod/other.yaml", &service("admin", "80\n      targetPort: <+8080|9090+>"))
+            .plan()
+            .reverts();
+    }
 }
 
 #[test]
