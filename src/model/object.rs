@@ -128,6 +128,11 @@ impl ObjectRef {
     pub fn is(&self, kind: Kind) -> bool {
         self.kind == kind.name && self.group == kind.group
     }
+
+    /// The same kind and name. A controller may put an object in another namespace than its render names.
+    pub fn is_namesake(&self, other: &ObjectRef) -> bool {
+        self.kind == other.kind && self.name == other.name
+    }
 }
 
 impl fmt::Display for ObjectRef {

@@ -6,14 +6,15 @@ use super::goal::{Aspect, Part};
 use crate::manifest::{Fields, Path};
 use crate::model::Image;
 
-/// Restates each aspect's two sides in the terms of HEAD, which renders them as `observed`.
-pub fn follow(aspects: &mut [Aspect], observed: &[Fields]) {
+/// Restates each aspect's two sides in the terms of HEAD, which renders them as `observed`. Where the items of a
+/// list get new names, they get them there too.
+pub fn follow(aspects: &mut [Aspect], observed: &mut [Fields]) {
     let digests = |aspects: &[Aspect]| -> BTreeSet<String> {
         let images = aspects.iter().flat_map(|aspect| aspect.failed.images());
         images.filter_map(|(_, image)| Image::parse(&image).digest.map(str::to_owned)).collect()
     };
     let known = digests(aspects);
-    for (aspect, head) in aspects.iter_mut().zip(observed).filter(|(aspect, _)| aspect.part == Part::Template) {
+    for (aspect, head) in aspects.iter_mut().zip(&mut *observed).filter(|(aspect, _)| aspect.part == Part::Template) {
         follow_template(aspect, head);
     }
     // The values that brought a digest in go with it.
@@ -26,7 +27,7 @@ pub fn follow(aspects: &mut [Aspect], observed: &[Fields]) {
     }
 }
 
-fn follow_template(aspect: &mut Aspect, head: &Fields) {
+fn follow_template(aspect: &mut Aspect, head: &mut Fields) {
     let changed = aspect.delta().into_iter().filter_map(|path| path.image());
     for image in changed.collect::<BTreeSet<_>>() {
         if aspect.ignored.iter().all(|path| path.image().as_ref() != Some(&image)) {
@@ -37,6 +38,7 @@ fn follow_template(aspect: &mut Aspect, head: &Fields) {
         if has_shifted(aspect, head, &list) {
             aspect.running.name_by_content(&list);
             aspect.failed.name_by_content(&list);
+            head.name_by_content(&list);
             aspect.by_content.insert(list);
         }
     }

@@ -162,7 +162,7 @@ fn own_apps(
     let lookups: BTreeSet<_> = lookups.map(|lookup| lookup.reference()).collect();
     let is_restored = |object: &ObjectRef| {
         let aspects = targets.iter().flat_map(|target| &target.goal.aspects);
-        aspects.into_iter().any(|aspect| aspect.object.kind == object.kind && aspect.object.name == object.name)
+        aspects.into_iter().any(|aspect| aspect.object.is_namesake(object))
     };
 
     for before in &own.renders {
@@ -176,7 +176,7 @@ fn own_apps(
         findings.secrets.learn(before.objects(world)?.iter().chain(now.objects(world)?));
         for changed in before.changes(world, now)? {
             let (old, new) = (before.find(world, &changed)?, now.find(world, &changed)?);
-            let is_ignore_list = ignore_lists.iter().any(|list| list.kind == changed.kind && list.name == changed.name);
+            let is_ignore_list = ignore_lists.iter().any(|list| list.is_namesake(&changed));
             if lookups.contains(&changed) {
                 own.changed_lookups.push(changed);
             } else if apps.contains(&changed) || is_ignore_list {

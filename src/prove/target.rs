@@ -67,10 +67,10 @@ impl Score {
 
 impl Target {
     pub fn calibrate(mut goal: Goal, head: &Scene) -> Result<Self, Refusal> {
-        let observed = goal.observe(head)?;
-        later::follow(&mut goal.aspects, &observed);
+        let mut observed = goal.observe(head)?;
+        later::follow(&mut goal.aspects, &mut observed);
         let mut states = Vec::new();
-        for (aspect, fields) in goal.aspects.iter().zip(goal.observe(head)?) {
+        for (aspect, fields) in goal.aspects.iter().zip(observed) {
             let noise = match aspect.part {
                 Part::Template | Part::Data => {
                     goal.render(aspect, head)?.noise(&head.world, &aspect.object, |object| aspect.part.of(object))?

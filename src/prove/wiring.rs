@@ -67,13 +67,8 @@ fn moved_ports(target: &Target, then: &Object, now: &Object, others: &[Object]) 
         let labels = object.pod_template().map(|template| &template["metadata"]["labels"]);
         labels.is_some_and(|labels| selector.all(|(key, value)| labels[key] == *value))
     };
-    let failed = |object: &Object| {
-        target
-            .goal
-            .aspects
-            .iter()
-            .any(|aspect| aspect.object.kind == object.kind() && aspect.object.name == object.name())
-    };
+    let failed =
+        |object: &Object| target.goal.aspects.iter().any(|aspect| aspect.object.is_namesake(&object.reference()));
     let selected: Vec<_> = others.iter().filter(selects).collect();
     if selected.is_empty() || !selected.into_iter().all(failed) {
         return Vec::new();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::change::{Change, File, Operation, overlay};
-use super::moves::{self, Former};
+use super::moves;
 use crate::model::{Checkout, Commit, Inputs, Overlay, Place, Refusal};
 use crate::prove::{Goal, Scene};
 use crate::yaml;
@@ -118,24 +118,9 @@ impl History {
         released.retain(|path| is_input(&at.place(path)));
         let mut changes = Vec::new();
         if by_keys {
-            let mut new = now.files.iter().filter(|it| at.holds(it) && !then.files.contains(it)).peekable();
-            let former =
-                |path: &String| Ok(Former { then: File::read(git, good, path)?, now: File::read(git, at, path)? });
-            let formers = released.iter().filter(|path| has_keys(path) && new.peek().is_some());
-            let formers = formers.map(former).collect::<Result<Vec<_>, Refusal>>()?;
-            for place in new.filter(|place| has_keys(&place.path) && !formers.is_empty()) {
-                let file = File::read(git, at, &place.path)?;
-                let Some(origin) = moves::origin(&file, &formers).filter(|_| !file.is_encrypted()) else { continue };
-                let from = &origin.then.place.path;
-                // It moved in the release, or after it.
-                let failed =
-                    File::read(git, bad, &place.path)?.text.clone().or(File::read(git, bad, from)?.text.clone());
-                let [now, failed, running] =
-                    [&file.text, &failed, &origin.then.text].map(|it| it.as_deref().unwrap_or_default());
-                let undos = yaml::undo_keys(now, failed, running).unwrap_or_default();
-                changes.extend(undos.into_iter().map(|undo| Change::undo(&file, undo)));
-                released.retain(|path| *path != place.path && (path != from || origin.now.bytes.is_some()));
-            }
+            let new = now.files.iter().filter(|file| at.holds(file) && !then.files.contains(file));
+            let new: Vec<_> = new.map(|file| file.path.as_str()).collect();
+            changes = moves::undo(git, [at, bad, good], &new, &mut released)?;
         }
         for path in released {
             let [file, failed, running] =
@@ -202,7 +187,7 @@ impl History {
     }
 }
 
-fn has_keys(path: &str) -> bool {
+pub fn has_keys(path: &str) -> bool {
     !is_template(path) && [".yaml", ".yml", ".json"].iter().any(|ending| path.ends_with(ending))
 }
 

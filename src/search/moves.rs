@@ -1,19 +1,49 @@
-//! Finds where a file's content stood at the last good commit, when it has been renamed or split off since.
+//! Takes a release back in files that have been renamed or split off since the last good commit.
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::change::File;
+use super::change::{Change, File};
+use super::history::has_keys;
+use crate::model::{Checkout, Git, Refusal};
 use crate::yaml;
 
 /// A file that the release changed, as the last good commit had it and as HEAD does.
-pub struct Former {
-    pub then: Arc<File>,
-    pub now: Arc<File>,
+struct Former {
+    then: Arc<File>,
+    now: Arc<File>,
+}
+
+/// Takes the release back in those of the `new` files that came from a file which it changed. The paths that this
+/// answers for leave `released`.
+pub fn undo(
+    git: &dyn Git,
+    [head, bad, good]: [&Checkout; 3],
+    new: &[&str],
+    released: &mut Vec<String>,
+) -> Result<Vec<Change>, Refusal> {
+    let (mut formers, mut changes) = (Vec::new(), Vec::new());
+    for path in released.iter().filter(|path| has_keys(path) && !new.is_empty()) {
+        formers.push(Former { then: File::read(git, good, path)?, now: File::read(git, head, path)? });
+    }
+    for to in new.iter().filter(|path| has_keys(path) && !formers.is_empty()) {
+        let file = File::read(git, head, to)?;
+        let Some(origin) = origin(&file, &formers).filter(|_| !file.is_encrypted()) else { continue };
+        let from = &origin.then.place.path;
+        let failed = match File::read(git, bad, to)? {
+            moved_by_then if moved_by_then.text.is_some() => moved_by_then,
+            _ => File::read(git, bad, from)?,
+        };
+        let [now, failed, running] = [&file, &failed, &origin.then].map(|it| it.text.as_deref().unwrap_or_default());
+        let undos = yaml::undo_keys(now, failed, running).unwrap_or_default();
+        changes.extend(undos.into_iter().map(|undo| Change::undo(&file, undo)));
+        released.retain(|path| path != to && (path != from || origin.now.bytes.is_some()));
+    }
+    Ok(changes)
 }
 
 /// The one that gave up an object which `file` declares, or else a deleted one that shares most of its lines.
-pub fn origin<'a>(file: &File, formers: &'a [Former]) -> Option<&'a Former> {
+fn origin<'a>(file: &File, formers: &'a [Former]) -> Option<&'a Former> {
     let (ours, our_lines) = (objects(file), lines(file));
     let shared = |former: &&Former| lines(&former.then).intersection(&our_lines).count();
     let gave = |former: &&Former| match ours.is_empty() {

@@ -130,7 +130,7 @@ impl<'a> Solver<'a> {
             let (before, after) = (self.head.render(&goal.app)?, scene.render(&goal.app)?);
             let mut count = 0;
             for object in before.changes(world, &after)? {
-                let is_subject = object.kind == goal.subject.kind && object.name == goal.subject.name;
+                let is_subject = object.is_namesake(&goal.subject);
                 let fields = before.differences(world, &after, &object)?.into_iter();
                 count += fields.filter(|path| !is_subject || path.is_beside_the_pods()).count();
             }

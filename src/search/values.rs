@@ -10,7 +10,7 @@ use super::change::{Change, File, Operation};
 use super::history::inputs;
 use crate::manifest::{Fields, Segment};
 use crate::model::{Image, Json, Refusal, join};
-use crate::prove::{Part, Scene, Target};
+use crate::prove::{Goal, Part, Scene, Target};
 use crate::yaml::{self, Body, Node, Splice, Style};
 
 /// A failed text and the running one that it replaced.
@@ -137,17 +137,27 @@ pub fn substituted(text: &str, pairs: &[Pair]) -> Option<String> {
 pub fn changes(head: &Scene, target: &Target) -> Result<Vec<Change>, Refusal> {
     let pairs = [pairs(target), remembered(head, target)?].concat();
     let added = added_names(target);
-    let inputs = inputs(&target.goal, head)?;
     let mut changes = Vec::new();
-    for place in &inputs.files {
-        let Some(at) = inputs.checkouts.iter().find(|at| at.holds(place) && at.branch.is_some()) else { continue };
-        let file = File::read(head.world.git, at, &place.path)?;
-        if !file.is_encrypted() && !in_chart_templates(head, &file)? {
+    for file in editable(head, &target.goal)? {
+        if !in_chart_templates(head, &file)? {
             changes
                 .extend(splices(&file, &pairs, &added).into_iter().map(|s| Change::new(&file, Operation::Splice(s))));
         }
     }
     Ok(changes)
+}
+
+/// The files that a goal's apps read and that a pull request could change.
+pub fn editable(head: &Scene, goal: &Goal) -> Result<Vec<Arc<File>>, Refusal> {
+    let inputs = inputs(goal, head)?;
+    let mut files = Vec::new();
+    for place in &inputs.files {
+        if let Some(at) = inputs.checkouts.iter().find(|at| at.holds(place) && at.branch.is_some()) {
+            files.push(File::read(head.world.git, at, &place.path)?);
+        }
+    }
+    files.retain(|file| !file.is_encrypted());
+    Ok(files)
 }
 
 /// A value written into a template would outlive every later release.

@@ -11,7 +11,7 @@ use crate::model::{Code, Image, Refusal};
 use crate::prove::Goal;
 use crate::search::change::{Change, File, Operation, overlay};
 use crate::search::history::inputs;
-use crate::search::manifests_of;
+use crate::search::{manifests_of, values};
 use crate::trace::{self, Download, Tree, is_range};
 use crate::yaml::{self, Splice};
 
@@ -87,7 +87,7 @@ fn lines(auditor: &Auditor, goal: &Goal, source: &Source) -> Result<Vec<Line>, R
         auditor.fence.denied(render).iter().any(|asked| asked.name() == source.name())
     };
     let mut candidates = Vec::new();
-    for file in probe::editable(head, goal)? {
+    for file in values::editable(head, goal)? {
         let text = file.text.as_deref().unwrap_or_default();
         let places = text.match_indices(version).map(|(at, _)| at..at + version.len());
         let places = places.filter(|place| !text[yaml::line_start(text, place.start)..place.start].contains('#'));

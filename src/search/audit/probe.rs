@@ -1,7 +1,6 @@
 //! A made-up version of an image, and the lines that make git render it.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -9,9 +8,8 @@ use super::Line;
 use crate::manifest::Fields;
 use crate::model::text::code;
 use crate::model::{Code, Image, Json, ObjectRef, Refusal};
-use crate::prove::{Aspect, Goal, Part, Scene, Target};
+use crate::prove::{Aspect, Part, Scene, Target};
 use crate::search::change::{Change, File, Operation};
-use crate::search::history::inputs;
 use crate::search::solve::Solver;
 use crate::search::values;
 
@@ -60,7 +58,7 @@ pub fn find(head: &Scene, target: &Target) -> Result<Option<Vec<Change>>, Refusa
     let mut found = solver.solve(&values::changes(head, target)?);
     if found.is_none() {
         let (pairs, mut changes) = (values::pairs(target), Vec::new());
-        for file in editable(head, &target.goal)? {
+        for file in values::editable(head, &target.goal)? {
             if values::in_chart_templates(head, &file)? {
                 let splices = values::splices(&file, &pairs, &BTreeSet::new());
                 changes.extend(splices.into_iter().map(|splice| Change::new(&file, Operation::Splice(splice))));
@@ -81,19 +79,6 @@ pub fn find(head: &Scene, target: &Target) -> Result<Option<Vec<Change>>, Refusa
         )),
         None => Ok(found),
     }
-}
-
-/// The files that a goal's apps read and that a pull request could change.
-pub fn editable(head: &Scene, goal: &Goal) -> Result<Vec<Arc<File>>, Refusal> {
-    let inputs = inputs(goal, head)?;
-    let mut files = Vec::new();
-    for place in &inputs.files {
-        if let Some(at) = inputs.checkouts.iter().find(|at| at.holds(place) && at.branch.is_some()) {
-            files.push(File::read(head.world.git, at, &place.path)?);
-        }
-    }
-    files.retain(|file| !file.is_encrypted());
-    Ok(files)
 }
 
 pub fn lines(changes: &[Change]) -> Vec<Line> {

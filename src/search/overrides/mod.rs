@@ -38,7 +38,7 @@ pub fn propose<'a>(
     let wanted = |object: &Object| {
         let reference = object.reference();
         let mut aspects = target.goal.aspects.iter().map(|aspect| &aspect.object);
-        aspects.any(|o| o.kind == reference.kind && o.name == reference.name)
+        aspects.any(|o| o.is_namesake(&reference))
             || lineage.iter().any(|r| r.app.reference() == reference || r.lookups.contains(object))
     };
     for (before, after) in lineage.iter().zip(target.goal.lineage(shared)?) {
@@ -64,7 +64,7 @@ pub fn within(head: &Scene, shared: &Scene, tried: &Scene, target: &Target) -> R
     for object in before.changes(world, &after)? {
         let mut changed: BTreeSet<Path> = before.differences(world, &after, &object)?;
         // The target judges the pods, and knows that a null is as good as nothing.
-        if object.kind == target.goal.subject.kind && object.name == target.goal.subject.name {
+        if object.is_namesake(&target.goal.subject) {
             changed.retain(|path| !path.starts_with(&["spec", "template"]));
         }
         if !changed.is_disjoint(&allowed.differences(world, &after, &object)?) {

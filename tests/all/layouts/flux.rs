@@ -20,6 +20,22 @@ spec:
     kind: Deployment
 ";
 
+const PATCHED: &str = "resources: [../base]
+patches:
+  - patch: |
+      apiVersion: helm.toolkit.fluxcd.io/v2
+      kind: HelmRelease
+      metadata:
+        name: cart
+      spec:
+        values:
+          image:
+            tag: 1.4.0
+    target:
+      kind: HelmRelease
+      name: cart
+";
+
 pub fn deployment(image: &str) -> String {
     manifest(image)
         .replace("argoproj.io/v1alpha1\nkind: Rollout", "apps/v1\nkind: Deployment")
@@ -280,28 +296,13 @@ fn a_release_that_another_cluster_builds_on_is_patched_in_this_one() {
     if !available(&["helm", "kustomize"]) {
         return;
     }
-    let patched = "resources: [../base]
-patches:
-  - patch: |
-      apiVersion: helm.toolkit.fluxcd.io/v2
-      kind: HelmRelease
-      metadata:
-        name: cart
-      spec:
-        values:
-          image:
-            tag: 1.4.0
-    target:
-      kind: HelmRelease
-      name: cart
-";
     let story = Story::helm(&[])
         .file("base/cart.yaml", &format!("{RELEASE}    image: {{tag: <<1.4.0|1.5.0>>}}\n"))
         .file("base/kustomization.yaml", "resources: [cart.yaml]\n")
         .file("prod/kustomization.yaml", "resources: [../base]\n")
         .file("staging/kustomization.yaml", "resources: [../base]\n");
     released(story, json!({"kind": "Deployment", "image": {"tag": "1.5.0"}}))
-        .writes(&[("prod/kustomization.yaml", patched)]);
+        .writes(&[("prod/kustomization.yaml", PATCHED)]);
 }
 
 #[test]
@@ -315,22 +316,7 @@ fn a_chart_that_another_cluster_reads_through_the_same_release_is_left_alone() {
         .file("base/kustomization.yaml", "resources: [cart.yaml]\n")
         .file("prod/kustomization.yaml", "resources: [../base]\n")
         .file("staging/kustomization.yaml", "resources: [../base]\n");
-    let patched = "resources: [../base]
-patches:
-  - patch: |
-      apiVersion: helm.toolkit.fluxcd.io/v2
-      kind: HelmRelease
-      metadata:
-        name: cart
-      spec:
-        values:
-          image:
-            tag: 1.4.0
-    target:
-      kind: HelmRelease
-      name: cart
-";
-    released(story, json!({"kind": "Deployment"})).writes(&[("prod/kustomization.yaml", patched)]);
+    released(story, json!({"kind": "Deployment"})).writes(&[("prod/kustomization.yaml", PATCHED)]);
 }
 
 /// A failed Canary whose Kustomization reads `apps/base` and `apps/prod` through an ArtifactGenerator.
