@@ -1,6 +1,7 @@
 //! Checks an edit by rendering it. Only this module makes a [`Proof`], and publishing takes nothing else.
 
 mod describe;
+mod edits;
 mod environments;
 mod goal;
 mod later;
@@ -119,7 +120,7 @@ impl Proof {
             let before = head.world.git.read(base, &file.path)?;
             files.push(FileChange { path: file.path.clone(), before, after: after.clone() });
         }
-        let edits = files.iter().flat_map(|file| describe::edits(file, &findings.secrets)).collect();
+        let edits = files.iter().flat_map(|file| edits::edits(file, &findings.secrets)).collect();
         Ok(Self(Revert { base: base.clone(), files, edits, findings }))
     }
 

@@ -12,6 +12,7 @@ mod hazards;
 mod history;
 mod moves;
 mod overrides;
+mod reset;
 mod scaling;
 mod settle;
 mod solve;
