@@ -4,6 +4,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::detect;
 use crate::model::{Json, Kind};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,10 +77,15 @@ pub fn slim(kind: Kind, raw: &RawValue, keep: Keep) -> serde_json::Result<Value>
         }
         // A provider's settings can hold literal credentials, and `trueup snapshot` prints what is kept.
         Kind::ANALYSIS_RUN => {
+            let hosts: Vec<_> =
+                value.items("/spec/metrics").iter().map(|metric| detect::web_host(&value, metric)).collect();
             let metrics = value.pointer_mut("/spec/metrics").and_then(Value::as_array_mut).into_iter().flatten();
-            let providers = metrics.filter_map(|metric| metric.get_mut("provider")?.as_object_mut());
-            for settings in providers.flat_map(|providers| providers.values_mut()) {
-                retain(settings, "", |key| matches!(key, "query" | "queries"));
+            for (metric, host) in metrics.zip(hosts) {
+                let providers = metric.get_mut("provider").and_then(Value::as_object_mut).into_iter().flatten();
+                providers.for_each(|(_, settings)| retain(settings, "", |key| matches!(key, "query" | "queries")));
+                if let Some(host) = host {
+                    metric["provider"]["web"]["url"] = format!("http://{host}").into();
+                }
             }
             let metrics = value.at("/spec/metrics").to_string();
             filter(&mut value, "/spec/args", |argument| {
@@ -157,6 +163,16 @@ mod tests {
 
     fn slimmed(kind: Kind, value: &Value, keep: Keep) -> Value {
         slim(kind, &serde_json::value::to_raw_value(value).unwrap(), keep).unwrap()
+    }
+
+    #[test]
+    fn a_web_metric_keeps_only_the_host_that_it_calls() {
+        let web =
+            json!({"url": "https://me:hunter2@{{args.to}}/a?key={{args.key}}", "headers": [{"value": "hunter2"}]});
+        let args = json!([{"name": "to", "value": "cart-canary:8443"}, {"name": "key", "value": "hunter2"}]);
+        let run = json!({"spec": {"args": args, "metrics": [{"provider": {"web": web}}]}});
+        let kept = json!({"spec": {"args": [], "metrics": [{"provider": {"web": {"url": "http://cart-canary"}}}]}});
+        assert_eq!(slimmed(Kind::ANALYSIS_RUN, &run, Keep::Detail), kept);
     }
 
     #[test]

@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::read::{self, condition, number, time};
-use super::{Finding, Hold, Incident, Progress, Restart, fingerprint, flagger_events};
+use super::{Finding, Hold, Incident, Progress, Restart, fingerprint, flagger_events, flagger_templates, warnings};
 use crate::model::text::code;
 use crate::model::{Change, Code, ConfigChange, Json, Kind, Object, ObjectRef, Objects, Refusal, Rollback};
 
-const SUFFIX: &str = "-primary";
+pub const SUFFIX: &str = "-primary";
 
 pub fn is_quiet(canary: &Object) -> bool {
     !matches!(
@@ -57,13 +57,22 @@ fn failed(canary: &Object, objects: &Objects, cluster: &str) -> Result<Option<Fi
     if changed_unseen(canary, target, objects) {
         return Ok(Some(Finding::Unsettled("its target has changed, and Flagger has not caught up".into())));
     }
-    let [mut running, mut failed] = templates(primary, target);
+    let [mut running, mut failed] = flagger_templates::templates(primary, target);
     let mut remarks = Vec::from_iter(read::drop_restart(&mut running, &mut failed));
     if same_spec {
         running = failed.clone();
     }
+    // Stored fingerprints were taken with the spread rules as they are here.
+    let named = Change::Template { running: running.clone(), failed: failed.clone(), configs: configs.clone() };
+    flagger_templates::restore_spread_rules(&mut running, &failed, target.name());
     if running == failed && configs.is_empty() {
-        return Ok(None);
+        // Before 1.44, a promotion that stalls leaves this: the primary has the new template, and the weight is 0.
+        let reason = if is_past_its_deadline(primary) {
+            "its promotion stalled after the primary took the new version, so nothing was rolled back"
+        } else {
+            "it failed, but its primary has the pod template of its target, so there is nothing to go back to"
+        };
+        return Ok(Some(Finding::NoRollback(reason.into())));
     }
     // `status.lastTransitionTime` is rewritten at every interval; the condition's is not.
     let Some(at) = time(condition(canary, "Promoted"), "/lastTransitionTime") else {
@@ -73,8 +82,7 @@ fn failed(canary: &Object, objects: &Objects, cluster: &str) -> Result<Option<Fi
         let reason = "it failed because its primary is unhealthy, which says nothing against the new version";
         return Ok(Some(Finding::NoRollback(reason.into())));
     };
-    let is_down = number(primary, "/spec/replicas") == Some(0)
-        || condition(primary, "Progressing")["reason"] == "ProgressDeadlineExceeded";
+    let is_down = number(primary, "/spec/replicas") == Some(0) || is_past_its_deadline(primary);
     // Unsettled, so that a primary that is scaled down for the night closes no revert.
     if is_down && cause.detail.is_empty() {
         let reason = "its primary is down, and no Event says whether that or the new version failed it";
@@ -100,14 +108,19 @@ fn failed(canary: &Object, objects: &Objects, cluster: &str) -> Result<Option<Fi
         hold: canary.flag("/spec/suspend").then(|| Hold::ForGood("the Canary is suspended".into())),
         remarks,
         rollback: Rollback {
-            fingerprint: fingerprint::of(cluster, &workload, &change),
+            fingerprint: fingerprint::of(cluster, &workload, &named),
             workload,
             subject: target.clone(),
             change,
             cause,
             at,
+            warnings: Vec::from_iter(warnings::of_old_pods(primary)),
         },
     }))))
+}
+
+fn is_past_its_deadline(primary: &Object) -> bool {
+    condition(primary, "Progressing")["reason"] == "ProgressDeadlineExceeded"
 }
 
 /// For up to an interval after a fix arrives, the status still describes the release before it. Flagger's hash of
@@ -201,65 +214,4 @@ fn configs(canary: &Object, objects: &Objects) -> Result<Vec<ConfigChange>, Refu
         }
     }
     Ok(changes)
-}
-
-/// Both templates without what Flagger adds, drops or renames.
-fn templates(primary: &Object, target: &Object) -> [Value; 2] {
-    let [mut running, failed] = [primary, target].map(|workload| {
-        let mut template = workload.at("/spec/template").clone();
-        read::drop_metadata(&mut template, |_, key| key == "flagger-id" || key.contains("toolkit.fluxcd.io"));
-        if let Some(selector) = template.pointer_mut("/spec/nodeSelector").and_then(Value::as_object_mut) {
-            selector.remove("flagger.app/scale-to-zero");
-        }
-        read::drop_if_empty(&mut template, "/spec", "nodeSelector");
-        template
-    });
-    // The label that selects the primary is Flagger's own, and a target's selector cannot change.
-    for key in primary.at("/spec/selector/matchLabels").as_object().into_iter().flat_map(|labels| labels.keys()) {
-        if let Some(labels) = running.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
-            labels.remove(key);
-            labels.extend(failed["metadata"]["labels"].get(key).map(|declared| (key.clone(), declared.clone())));
-        }
-    }
-    if let Some(spec) = running.get_mut("spec") {
-        let mut declared = Vec::new();
-        renamed(&mut failed["spec"].clone(), &mut Vec::new(), target.name(), &mut |name| declared.push(name.clone()));
-        renamed(spec, &mut Vec::new(), target.name(), &mut |name| {
-            // An untracked reference may end in `-primary` by its own name.
-            if !declared.contains(name) {
-                unsuffix(name);
-            }
-        });
-    }
-    [running, failed]
-}
-
-fn unsuffix(value: &mut Value) {
-    if let Some(bare) = value.as_str().and_then(|text| text.strip_suffix(SUFFIX)) {
-        *value = bare.into();
-    }
-}
-
-/// Visits each string of a pod spec that Flagger may have suffixed.
-fn renamed(value: &mut Value, path: &mut Vec<String>, target: &str, visit: &mut impl FnMut(&mut Value)) {
-    const REFERENCES: [&str; 6] =
-        ["configMap", "configMapRef", "configMapKeyRef", "secret", "secretRef", "secretKeyRef"];
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| renamed(item, path, target, visit)),
-        Value::Object(map) => map.iter_mut().for_each(|(key, child)| {
-            path.push(key.clone());
-            renamed(child, path, target, visit);
-            path.pop();
-        }),
-        Value::String(text) => {
-            let within = |key: &str| path.iter().any(|step| step == key);
-            let reference = matches!(path.as_slice(), [.., parent, key]
-                if REFERENCES.contains(&parent.as_str()) && (key == "name" || key == "secretName"));
-            let spread = within("labelSelector") && (within("podAntiAffinity") || within("topologySpreadConstraints"));
-            if reference || (spread && *text == primary(target)) {
-                visit(value);
-            }
-        }
-        _ => {}
-    }
 }

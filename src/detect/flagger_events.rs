@@ -59,6 +59,7 @@ fn metrics(events: &[Event], began: Option<Timestamp>) -> Vec<Metric> {
                 phase: Phase::Error,
                 provider: check.provider.into(),
                 query: None,
+                calls_release: false,
                 success_condition: None,
                 failure_condition: None,
                 threshold: None,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::read::{self, condition, number, time};
-use super::{Finding, Hold, Incident, Progress, Restart, fingerprint, scrub};
+use super::{Finding, Hold, Incident, Progress, Restart, fingerprint, scrub, warnings};
 use crate::model::text::code;
 use crate::model::{Change, Json, Kind, Object, Objects, Release, Rollback, Trigger};
 use crate::triage;
@@ -94,7 +94,9 @@ fn rolled_back(release: &Object, objects: &Objects, cluster: &str) -> Option<Fin
     // The same failure always gives the same request, and Flux handles a request once.
     let request = format!("trueup-{run}-{}", at.as_second());
     let workload = release.reference();
-    let change = Change::Release { running, failed, workloads: workloads(release, objects) };
+    let workloads = workloads(release, objects);
+    let warnings = workloads.iter().filter_map(warnings::of_old_pods).collect();
+    let change = Change::Release { running, failed, workloads };
     Some(Finding::RolledBack(Box::new(Incident {
         run,
         restart: Restart {
@@ -113,6 +115,7 @@ fn rolled_back(release: &Object, objects: &Objects, cluster: &str) -> Option<Fin
             change,
             cause: triage::explain(Trigger::Upgrade, scrub(detail), None),
             at,
+            warnings,
         },
     })))
 }

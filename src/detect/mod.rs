@@ -5,6 +5,7 @@ mod condition;
 mod fingerprint;
 mod flagger;
 mod flagger_events;
+mod flagger_templates;
 mod helm;
 mod needs;
 mod read;
@@ -14,10 +15,12 @@ mod rollouts;
 mod scrub;
 #[cfg(test)]
 mod tests;
+mod warnings;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
+pub use analysis::web_host;
 pub use needs::{Need, is_quiet, needs, subject_needs};
 use scrub::scrub;
 

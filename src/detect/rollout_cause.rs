@@ -26,7 +26,16 @@ pub fn cause(rollout: &Object, objects: &Objects, at: Timestamp) -> Cause {
     };
     // A run that failed long before an abort with no detail belongs to an earlier attempt.
     let run = run.filter(|run| trigger == Trigger::Analysis && (!detail.is_empty() || ended_near(run, at)));
-    triage::explain(trigger, scrub(detail), run.map(analysis::read))
+    triage::explain(trigger, scrub(detail), run.map(|run| analysis::read(run, &services_of_new_pods(rollout, run))))
+}
+
+/// The Services that led to the new pods alone while `run` measured.
+fn services_of_new_pods<'a>(rollout: &'a Object, run: &Object) -> Vec<&'a str> {
+    let ping_is_stable = rollout.text("/status/canary/stablePingPong") == Some("ping");
+    let ping_pong = if ping_is_stable { "canary/pingPong/pongService" } else { "canary/pingPong/pingService" };
+    let active = (run.label("rollout-type") == Some("PostPromotion")).then_some("blueGreen/activeService");
+    let fields = ["canary/canaryService", "blueGreen/previewService", ping_pong].into_iter().chain(active);
+    fields.filter_map(|field| rollout.text(&format!("/spec/strategy/{field}"))).collect()
 }
 
 /// What the controller appended to "Rollout aborted update to revision 7".

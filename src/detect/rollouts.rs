@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::read::{self, condition, number, time};
-use super::{Finding, Hold, Incident, Progress, Restart, fingerprint, replica_sets, rollout_cause, scrub};
+use super::{Finding, Hold, Incident, Progress, Restart, fingerprint, replica_sets, rollout_cause, scrub, warnings};
 use crate::model::text::code;
 use crate::model::{Change, Code, Json, Kind, Object, ObjectRef, Objects, Refusal, Rollback};
 use crate::triage;
@@ -133,6 +133,7 @@ fn aborted(rollout: &Object, objects: &Objects, cluster: &str) -> Result<Finding
             change,
             cause,
             at,
+            warnings: Vec::from_iter(warnings::of_old_pods(stable)),
         },
     })))
 }

@@ -41,6 +41,8 @@ pub struct Metric {
     /// The key under `provider`, such as `datadog`.
     pub provider: String,
     pub query: Option<String>,
+    /// It calls the new version itself, so an error is that version's answer and no outage of a provider.
+    pub calls_release: bool,
     pub success_condition: Option<String>,
     pub failure_condition: Option<String>,
     /// The bound in the condition, when it is one comparison with a number.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Cause, ImageChange, Object, ObjectRef};
+use super::{Cause, ImageChange, Object, ObjectRef, Warning};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rollback {
@@ -19,6 +19,8 @@ pub struct Rollback {
     pub fingerprint: Fingerprint,
     /// When the controller gave up.
     pub at: Timestamp,
+    /// What the cluster itself shows against going back. They join the proof's warnings.
+    pub warnings: Vec<Warning>,
 }
 
 /// What is running against what failed.

@@ -30,6 +30,7 @@ impl Proved {
                 continue;
             }
             let update = reading.update(&incident.rollback.workload);
+            let warnings = incident.rollback.warnings.iter().chain(&revert.findings.warnings);
             match all
                 .iter_mut()
                 .find(|one| one.proof.revert().base == revert.base && one.proof.revert().files == revert.files)
@@ -39,14 +40,13 @@ impl Proved {
                 Some(same) => {
                     same.incidents.push(incident.clone());
                     same.updates.insert(update);
-                    let new: Vec<_> =
-                        revert.findings.warnings.iter().filter(|one| !same.warnings.contains(one)).cloned().collect();
+                    let new: Vec<_> = warnings.filter(|one| !same.warnings.contains(one)).cloned().collect();
                     same.warnings.extend(new);
                 }
                 None => all.push(Self {
                     proof: proof.clone(),
                     incidents: vec![incident.clone()],
-                    warnings: revert.findings.warnings.clone(),
+                    warnings: warnings.cloned().collect(),
                     updates: [update].into(),
                 }),
             }

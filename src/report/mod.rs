@@ -166,11 +166,12 @@ impl Entry {
     }
 
     pub fn reverted(self, revert: &Revert) -> Self {
+        let of_cluster = self.incident.iter().flat_map(|incident| &incident.rollback.warnings);
         Self {
             repository: Some(revert.base.repo.clone()),
             branch: revert.base.branch.clone(),
             edits: revert.edits.clone(),
-            warnings: revert.findings.warnings.clone(),
+            warnings: of_cluster.chain(&revert.findings.warnings).cloned().collect(),
             revert: Some(revert.clone().into()),
             ..self
         }

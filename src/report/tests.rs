@@ -28,6 +28,7 @@ fn incident(word: &dyn Fn(&str) -> String) -> Incident {
         phase: Phase::Failed,
         provider: word("prometheus"),
         query: Some(word("cart:errors:ratio5m")),
+        calls_release: false,
         success_condition: Some(word("result[0] < 0.05")),
         failure_condition: None,
         threshold: Some(0.05),
@@ -47,6 +48,7 @@ fn incident(word: &dyn Fn(&str) -> String) -> Incident {
         },
         fingerprint: Fingerprint("0f3a".into()),
         at: at(5),
+        warnings: Vec::new(),
     };
     let retries = vec![Retry { at: at(-20), evidence: word("the provider answered 503") }];
     Incident { cluster: word("prod"), rollback, retries, remarks: vec![word("The one retry is spent.")] }

@@ -97,6 +97,18 @@ pub fn classify(message: &str, races: &[String]) -> (Verdict, String) {
     (verdict, what.into())
 }
 
+/// As [`classify`], for a metric that calls the new version itself. None when the call never got that far.
+pub fn of_release(message: &str) -> Option<(Verdict, String)> {
+    let answer = without_the_question(&message.to_lowercase());
+    let is_silent = UNREACHABLE.iter().any(|text| answer.contains(text)) && !answer.contains("lookup ");
+    match status(&answer) {
+        Some(status @ 500..) => Some((Verdict::Real, format!("the new version answered {status}"))),
+        // Either the release dropped the route, or the metric asks for the wrong one.
+        Some(status) => Some((Verdict::Unclear, format!("the new version answered {status}"))),
+        None => is_silent.then(|| (Verdict::Real, "the new version did not answer".into())),
+    }
+}
+
 /// Drops the user's own words, which an error repeats: a metric about timeouts does not make its error one.
 fn without_the_question(message: &str) -> String {
     const QUOTED: [(&str, &str); 5] = [
@@ -135,6 +147,12 @@ pub fn of_upgrade(message: &str) -> Verdict {
         "etcdserver:",
         "tls handshake timeout",
         "the server is currently unable to handle the request",
+        "the server was unable to return a response in the time allotted",
+        "request did not complete within",
+        "the server has received too many requests",
+        "kubernetes cluster unreachable",
+        "dial tcp",
+        "connection reset by peer",
         "http2: client connection lost",
         "the object has been modified",
     ];

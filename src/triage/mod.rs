@@ -93,8 +93,12 @@ fn judge_metric(metric: &Metric, races: &[String]) -> Triage {
     }
     let errors = metric.measurements.iter().filter(|measurement| measurement.phase == Phase::Error);
     let messages = errors.map(|measurement| measurement.message.as_deref().unwrap_or_default());
-    let message = messages.max_by_key(|message| errors::classify(message, races).0).unwrap_or_default();
-    let (verdict, what) = errors::classify(message, races);
+    let classify = |message: &str| {
+        let of_release = metric.calls_release.then(|| errors::of_release(message)).flatten();
+        of_release.unwrap_or_else(|| errors::classify(message, races))
+    };
+    let message = messages.max_by_key(|message| classify(message).0).unwrap_or_default();
+    let (verdict, what) = classify(message);
     let (name, total) = (code(&metric.name), metric.measurements.len());
     Triage::new(
         verdict,

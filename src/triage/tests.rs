@@ -11,6 +11,7 @@ fn metric(phase: Phase, threshold: Option<f64>, measurements: Vec<Measurement>) 
         phase,
         provider,
         query: None,
+        calls_release: false,
         success_condition: None,
         failure_condition: None,
         threshold,
@@ -164,6 +165,9 @@ fn a_cause_without_measurements_is_judged_by_its_words() {
         (Trigger::Upgrade, "Helm upgrade failed: context deadline exceeded", Real),
         (Trigger::Upgrade, "failed calling webhook \"policy\": context deadline exceeded", Flaky),
         (Trigger::Upgrade, "admission webhook \"policy\" denied the request: timeout too long", Real),
+        (Trigger::Upgrade, "the server was unable to return a response in the time allotted", Flaky),
+        (Trigger::Upgrade, "Get \"https://10.96.0.1/api\": dial tcp 10.96.0.1:443: i/o timeout", Flaky),
+        (Trigger::Upgrade, "client rate limiter Wait returned an error: context deadline exceeded", Real),
         (Trigger::Person, "", Manual),
         (Trigger::Unknown, "", Manual),
     ] {

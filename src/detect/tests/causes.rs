@@ -157,3 +157,24 @@ fn a_sample_too_small_to_judge_is_pointed_out() {
         assert!(incident(&story.objects()).remarks[0].contains("too small"), "{values:?}");
     }
 }
+
+#[test]
+fn an_error_of_the_release_itself_is_no_outage() {
+    use crate::triage::{Verdict, judge};
+    let (status, refused) = ("received non 2xx response code: 500", "dial tcp 10.0.0.1:80: connection refused");
+    for (url, error, verdict) in [
+        ("http://cart-canary/basket", status, Verdict::Real),
+        ("http://cart-canary.shop.svc.cluster.local:8080/{{args.hash}}", refused, Verdict::Real),
+        ("http://cart-canary.shop", "received non 2xx response code: 404", Verdict::Unclear),
+        ("http://cart-canary.shop", "dial tcp: lookup cart-canary.shop: i/o timeout", Verdict::Flaky),
+        ("http://cart-canary.example.com/score", status, Verdict::Flaky),
+        ("http://judge.shop/?service=cart-canary", status, Verdict::Flaky),
+    ] {
+        let mut story = aborted();
+        story.runs.clear();
+        story.fail(AT, Err(error));
+        story.rollout["spec"]["strategy"]["canary"]["canaryService"] = "cart-canary".into();
+        story.runs[0]["spec"]["metrics"][0]["provider"] = json!({"web": {"url": url}});
+        assert_eq!(judge(&incident(&story.objects()).rollback.cause, &[]).verdict, verdict, "{url}: {error}");
+    }
+}

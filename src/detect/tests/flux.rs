@@ -57,6 +57,32 @@ fn flaggers_renaming_is_undone() {
 }
 
 #[test]
+fn a_spread_rule_may_name_the_app_and_its_primary() {
+    let rule = |values: [&str; 2]| json!([{"labelSelector": {"matchExpressions": [{"key": "app", "values": values}]}}]);
+    for declared in [["cart", "cart-primary"], ["cart-primary", "cart"]] {
+        let mut story = canary();
+        story[TARGET]["spec"]["template"] = template(RUNNING);
+        story[TARGET]["spec"]["template"]["spec"]["hostname"] = "new".into();
+        story[TARGET]["spec"]["template"]["spec"]["topologySpreadConstraints"] = rule(declared);
+        story[PRIMARY]["spec"]["template"]["spec"]["topologySpreadConstraints"] = rule(["cart-primary"; 2]);
+        let (mut running, failed) = templates(&story);
+        assert_eq!(running["spec"]["topologySpreadConstraints"], rule(declared));
+
+        running["spec"]["topologySpreadConstraints"] = rule(["cart-primary"; 2]);
+        let (rollback, stored) = (incident(&story).rollback, Change::Template { running, failed, configs: Vec::new() });
+        assert_eq!(rollback.fingerprint, fingerprint::of("prod", &rollback.workload, &stored));
+    }
+}
+
+#[test]
+fn a_promotion_that_stalled_is_listed() {
+    let mut story = canary();
+    story[PRIMARY]["spec"]["template"]["spec"] = template(FAILED)["spec"].clone();
+    story[PRIMARY]["status"] = json!({"conditions": [{"type": "Progressing", "reason": "ProgressDeadlineExceeded"}]});
+    assert_no_rollback(&story, "promotion stalled");
+}
+
+#[test]
 fn a_daemon_sets_scale_to_zero_selector_is_no_change() {
     let mut story = canary();
     story[CANARY]["spec"]["targetRef"]["kind"] = "DaemonSet".into();
@@ -76,7 +102,7 @@ fn a_canary_on_a_service_is_refused() {
 fn failed_after_a_good_revert_is_finished() {
     let mut story = canary();
     story[TARGET]["spec"]["template"] = template(RUNNING);
-    assert_eq!(finding(&story), None, "before Flagger has looked");
+    assert_no_rollback(&story, "nothing to go back to");
     story[CANARY]["status"]["lastAppliedSpec"] = STABLE_HASH.into();
     assert_eq!(finding(&story), None);
 }

@@ -111,3 +111,17 @@ fn every_workload_in_scope_has_a_subject() {
         found.into_iter().flat_map(|it| it.declared.unwrap()).map(|it| it.reference().to_string()).collect();
     assert_eq!(found, ["Rollout shop/cart", "Deployment a/cart", "Deployment b/cart"]);
 }
+
+#[test]
+fn a_rollback_to_pods_that_are_not_ready_is_warned_of() {
+    let (canary, release) = (objects::failed_canary("shop", AT), objects::stalled_release("shop", AT, ""));
+    for (mut story, holder) in [(aborted().objects(), 2), (canary.into(), 2), (release.into(), 1)] {
+        let mut codes = |status: Value| {
+            story[holder]["status"] = status;
+            Vec::from_iter(incident(&story).rollback.warnings.into_iter().map(|warning| warning.code))
+        };
+        assert_eq!(codes(json!({"replicas": 2})), ["no-old-pod-is-ready"]);
+        assert!(codes(json!({"replicas": 2, "readyReplicas": 1})).is_empty());
+        assert!(codes(json!({"replicas": 0})).is_empty(), "it is scaled to zero");
+    }
+}

@@ -134,7 +134,7 @@ impl Incident {
             let mut spec =
                 json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template(image)});
             spec["template"]["metadata"]["labels"] = labels.clone();
-            let rest = json!({"metadata": {"labels": labels}, "spec": spec, "status": {"replicas": replicas}});
+            let rest = json!({"metadata": {"labels": labels}, "spec": spec, "status": {"replicas": replicas, "readyReplicas": replicas}});
             owned(&rollout, "apps/v1", "ReplicaSet", &format!("cart-{hash}"), rest)
         };
         let (stable, rejected) = (set(STABLE_HASH, RUNNING, 2), set(FAILED_HASH, FAILED, 0));

@@ -1,0 +1,30 @@
+//! What the cluster itself shows against going back.
+
+use super::read::number;
+use crate::model::text::code;
+use crate::model::{Kind, Object, Warning};
+
+/// `holder` counts the pods of the version to go back to: a ReplicaSet, a primary, or a workload that Helm restored.
+pub fn of_old_pods(holder: &Object) -> Option<Warning> {
+    let count = |pointer| number(holder, pointer).unwrap_or(0);
+    let (wanted, ready) = if holder.is(Kind::DAEMON_SET) {
+        (count("/status/desiredNumberScheduled"), count("/status/numberReady"))
+    } else {
+        // Until its controller has written a status, the spec says nothing about pods.
+        let declared = if count("/status/observedGeneration") > 0 { count("/spec/replicas") } else { 0 };
+        (
+            count("/status/replicas").max(declared),
+            count("/status/readyReplicas").max(count("/status/availableReplicas")),
+        )
+    };
+    (wanted > 0 && ready == 0).then(|| no_old_pod_is_ready(holder))
+}
+
+pub fn no_old_pod_is_ready(holder: &Object) -> Warning {
+    let text = format!(
+        "No pod of the earlier version is ready in {}, so going back may not help. Look for a cause outside the \
+         release before you merge.",
+        code(holder.reference())
+    );
+    Warning { code: "no-old-pod-is-ready", text }
+}
