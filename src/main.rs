@@ -33,6 +33,8 @@ mod model;
 mod yaml;
 
 #[cfg(test)]
+mod compatibility;
+#[cfg(test)]
 #[path = "../tests/support/mod.rs"]
 mod support;
 

@@ -23,3 +23,4 @@ mod faults;
 mod life;
 mod scope;
 mod story;
+mod upgrade;
