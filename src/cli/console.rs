@@ -60,7 +60,13 @@ pub fn print(text: &str) -> Result<(), Error> {
     written(|| anstream::stdout().write_all(text.as_bytes()))
 }
 
-pub fn print_json(value: &impl serde::Serialize) -> Result<(), Error> {
+pub fn print_json(result: &impl serde::Serialize) -> Result<(), Error> {
+    let text = inert::json(result).map_err(super::failed)?;
+    written(|| writeln!(io::stdout(), "{text}"))
+}
+
+/// Nothing is hidden here, because a snapshot stands in for the cluster and must give the same proof.
+pub fn print_snapshot(value: &impl serde::Serialize) -> Result<(), Error> {
     written(|| {
         let mut out = io::BufWriter::new(io::stdout().lock());
         serde_json::to_writer_pretty(&mut out, value)?;

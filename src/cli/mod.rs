@@ -130,7 +130,7 @@ async fn snapshot(scope: &Scope) -> Result<ExitCode, Error> {
         let seen = cluster.map_err(failed)?.survey().await.map_err(failed)?;
         seen.problems.iter().for_each(|problem| console::complain(problem));
         complete &= seen.problems.is_empty();
-        console::print_json(&cluster::to_list(&seen.objects))?;
+        console::print_snapshot(&cluster::to_list(&seen.objects))?;
     }
     Ok(if complete { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -10,7 +10,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CommitId, Edit, Fingerprint, ObjectRef, Revert};
+use crate::model::{CommitId, Edit, Fingerprint, HIDDEN, ObjectRef, Revert};
 use crate::yaml;
 
 const OPENING: &str = "<!-- trueup:v1 ";
@@ -44,13 +44,18 @@ impl FailedValue {
             let file = revert.files.iter().find(|file| file.path == edit.path)?;
             let text = yaml::decode(file.before.as_deref()?).ok()?;
             let (before, _) = text.lines().nth(edit.line.checked_sub(1)?)?.rsplit_once(&edit.from)?;
-            Some(Self::key_of(before).to_owned()).filter(|key| key.len() <= LONGEST_VALUE && !edit.from.is_empty())
+            let key = Self::key_of(&revert.findings.secrets.in_settings(before).all()).to_owned();
+            Some(key).filter(|key| key.len() <= LONGEST_VALUE && !edit.from.is_empty())
         };
         let mut failed: Vec<_> = (revert.edits.iter().take(MOST_VALUES))
             .map(|edit| Self {
                 path: edit.path.clone(),
                 key: key(edit).unwrap_or_default(),
-                value: if edit.from.len() > LONGEST_VALUE { String::new() } else { edit.from.clone() },
+                value: if edit.from.len() > LONGEST_VALUE || edit.from.contains(HIDDEN) {
+                    String::new()
+                } else {
+                    edit.from.clone()
+                },
             })
             .collect();
         failed.dedup();

@@ -1,6 +1,7 @@
 //! The words that every other module shares.
 
 mod cause;
+mod command;
 mod image;
 mod kind;
 mod object;
@@ -15,6 +16,7 @@ pub mod text;
 mod workspace;
 
 pub use cause::*;
+pub use command::*;
 pub use image::*;
 pub use kind::*;
 pub use object::*;

@@ -31,7 +31,7 @@ pub struct Restored {
     pub failed: Option<String>,
 }
 
-/// What the renders showed. It never holds a value from a Secret.
+/// What the renders showed. It may hold secrets, and is shown only through [`crate::report::Mask`].
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Findings {
     /// The apps that were rendered with the edit.

@@ -2,18 +2,39 @@
 
 use std::fmt::Display;
 
+use super::hide_credentials;
+
 const LONGEST: usize = 400;
 
 /// Quotes text from a cluster, a repository or a tool, on one line and between backticks that it cannot close.
 pub fn code(text: impl Display) -> String {
-    let text = text.to_string();
-    let words: Vec<_> = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
-    let line = words.join(" ").replace('`', "'");
+    // Half of a credential is no longer recognised, so it is hidden before the text is cut.
+    let line = folded(&hide_credentials(&text.to_string()));
     match line.char_indices().nth(LONGEST) {
         Some((end, _)) => format!("`{}…`", &line[..end]),
         None if line.is_empty() => "`\"\"`".into(),
         None => format!("`{line}`"),
     }
+}
+
+pub(super) fn folded(text: &str) -> String {
+    let words: Vec<_> = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|w| !w.is_empty()).collect();
+    words.join(" ").replace('`', "'")
+}
+
+/// The offsets, in order, at which a forge would recognise a mention, a reference to an issue or an HTML comment.
+/// Each lies just past the `@`, `#` or other start.
+pub fn references(text: &str) -> Vec<usize> {
+    let lower = text.to_ascii_lowercase();
+    let is_reference = |at: &usize| {
+        let (before, rest) = lower.split_at(*at);
+        let numbered = ["#", "!", "gh-", "/issues/", "/pull/", "/pulls/"];
+        // A digest or an address has a letter or a digit before its `@`, and so mentions nobody.
+        before.strip_suffix('@').is_some_and(|before| !before.ends_with(|c: char| c.is_ascii_alphanumeric()))
+            || (rest.starts_with(|c: char| c.is_ascii_digit()) && numbered.iter().any(|start| before.ends_with(start)))
+            || (rest.starts_with("--") && before.ends_with("<!"))
+    };
+    lower.char_indices().map(|(at, c)| at + c.len_utf8()).filter(is_reference).collect()
 }
 
 /// Quotes the first few items and counts the rest.

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::edits::is_sensitive;
 use super::goal::Part;
 use super::scene::Scene;
 use super::target::Target;
 use crate::manifest::{Path, is_known_field};
 use crate::model::text::{code, list};
-use crate::model::{Findings, HIDDEN, Json, ObjectRef, Refusal, Restored, Warning};
+use crate::model::{Findings, Json, ObjectRef, Refusal, Restored, Warning};
 
 /// The fields that the edit restores, and why merging it would start a rollout all the same.
 pub fn target(target: &Target, edited: &Scene, findings: &mut Findings) -> Result<(), Refusal> {
@@ -21,8 +20,7 @@ pub fn target(target: &Target, edited: &Scene, findings: &mut Findings) -> Resul
             {
                 continue;
             }
-            let shown = |text: Option<String>| text.map(|text| if is_sensitive(&field) { HIDDEN.into() } else { text });
-            let (running, failed) = (shown(aspect.running.text(path)), shown(aspect.failed.text(path)));
+            let (running, failed) = (aspect.running.text(path), aspect.failed.text(path));
             findings.restored.push(Restored { object: aspect.object.clone(), field, running, failed });
         }
 

@@ -1,10 +1,8 @@
 //! The changed lines of an edit, as a reviewer sees them.
 
-use std::sync::LazyLock;
+use std::ops::Range;
 
-use regex::Regex;
-
-use crate::model::{Bytes, Edit, FileChange, HIDDEN, Secrets};
+use crate::model::{Bytes, Edit, FileChange, Secrets};
 use crate::yaml;
 
 /// The changed lines of a file, narrowed to the changed word where a line was replaced.
@@ -12,23 +10,34 @@ pub fn edits(file: &FileChange, secrets: &Secrets) -> Vec<Edit> {
     let text = |side: &Option<Bytes>| {
         yaml::decode(side.as_deref().unwrap_or_default()).map_or_else(|_| "(binary)".into(), String::from)
     };
-    let (before, after) = (text(&file.before), text(&file.after));
-    let (before, after): (Vec<_>, Vec<_>) = (before.lines().collect(), after.lines().collect());
-    let edit = |line: usize, (from, to): (&str, &str), context: &str| {
-        let is_secret = is_sensitive(context) || secrets.hide(context) != context;
-        let shown = |text: &str| if is_secret && !text.is_empty() { HIDDEN.into() } else { text.to_owned() };
+    let (old_text, new_text) = (text(&file.before), text(&file.after));
+    let (before, after): (Vec<_>, Vec<_>) = (old_text.lines().collect(), new_text.lines().collect());
+    // A word shows too little to tell whether it is secret, so it is judged by its place in the whole file.
+    let (old_masked, new_masked) = (secrets.in_settings(&old_text), secrets.in_settings(&new_text));
+    let edit = |line: usize, from: &[&str], to: &[&str]| {
+        let from: Vec<_> = from.iter().map(|part| old_masked.part(place(&old_text, part))).collect();
+        let to: Vec<_> = to.iter().map(|part| new_masked.part(place(&new_text, part))).collect();
+        let shown = |parts: Vec<String>| secrets.in_settings(&parts.join("\n")).all();
         Edit { path: file.path.clone(), line: line + 1, from: shown(from), to: shown(to) }
     };
     let mut edits = Vec::new();
     for (old, new) in yaml::differences(&before, &after) {
         if old.len() == new.len() {
-            edits.extend(old.zip(new).map(|(i, j)| edit(i, changed_word(before[i], after[j]), before[i])));
+            edits.extend(old.zip(new).map(|(i, j)| {
+                let (from, to) = changed_word(before[i], after[j]);
+                edit(i, &[from], &[to])
+            }));
         } else {
-            let (from, to) = (before[old.clone()].join("\n"), after[new].join("\n"));
-            edits.push(edit(old.start, (&from, &to), &format!("{from}{to}")));
+            edits.push(edit(old.start, &before[old.clone()], &after[new]));
         }
     }
     edits
+}
+
+/// Where a slice of `text` lies in it.
+fn place(text: &str, part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    start..start + part.len()
 }
 
 fn changed_word<'a>(before: &'a str, after: &'a str) -> (&'a str, &'a str) {
@@ -46,18 +55,10 @@ fn is_boundary(character: char) -> bool {
     character.is_whitespace() || "\"',=[]{}".contains(character)
 }
 
-/// People do commit passwords as plain settings. They stay out of what trueup writes.
-pub fn is_sensitive(text: &str) -> bool {
-    static NAME: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r#"(?i-u)passw(or)?d|(api|private|secret|access)[-_]?key\b|(secret|token)(["']?\s*[:=\]]|$)"#).ok()
-    });
-    let hints = ["passw", "key", "secret", "token"];
-    hints.iter().any(|hint| text.to_lowercase().contains(hint)) && NAME.as_ref().is_none_or(|name| name.is_match(text))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::HIDDEN;
 
     fn edit(before: &str, after: &str) -> (usize, String, String) {
         let (before, after) = (Some(before.as_bytes().into()), Some(after.as_bytes().into()));
@@ -76,5 +77,14 @@ mod tests {
     #[test]
     fn a_password_is_not_repeated() {
         assert_eq!(edit("DB_PASSWORD=new\n", "DB_PASSWORD=old\n"), (1, HIDDEN.into(), HIDDEN.into()));
+        let variable = |value| format!("- name: DB_PASSWORD\n  value: one {value} three\n");
+        assert_eq!(edit(&variable("new"), &variable("old")), (2, HIDDEN.into(), HIDDEN.into()));
+    }
+
+    #[test]
+    fn what_stands_beside_a_password_is_shown() {
+        assert_eq!(edit("{tag: 1.5, password: x}\n", "{tag: 1.4, password: x}\n"), (1, "1.5".into(), "1.4".into()));
+        let (_, from, to) = edit("db: pg://me:pw@new/a\n", "db: pg://me:pw@old/a\n");
+        assert_eq!([from, to], ["pg://me:(hidden)@new/a", "pg://me:(hidden)@old/a"]);
     }
 }

@@ -18,6 +18,7 @@ mod wiring;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+pub use edits::edits;
 pub use environments::Bystander;
 pub use goal::{Aspect, Goal, Part, data};
 pub use scene::{Render, Scene, World};

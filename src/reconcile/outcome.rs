@@ -11,7 +11,7 @@ use super::{Mode, Session};
 use crate::decide::Decision;
 use crate::lifecycle::{Member, Pull};
 use crate::model::{RepoUrl, Warning};
-use crate::report::{Action, Entry, Pass, PullReport, PullStatus};
+use crate::report::{Action, Entry, Mask, Pass, PullReport, PullStatus};
 
 /// When to take up what a pass had to leave. Forges count new pull requests by the minute.
 const SOON: SignedDuration = SignedDuration::from_secs(60);
@@ -69,8 +69,8 @@ impl Outcome {
         for reading in readings {
             pass.clusters.push(reading.seen.identity.clone());
             pass.errors.extend(reading.problems.iter().cloned());
-            pass.rollbacks
-                .extend(reading.workloads.values().filter_map(|workload| self.entry(session, reading, workload)));
+            let entries = reading.workloads.values().filter_map(|workload| self.entry(session, reading, workload));
+            pass.rollbacks.extend(entries.map(Mask::entry));
         }
         for (repo, repository) in self.repositories {
             pass.errors.extend(repository.errors.iter().map(|error| format!("{repo}: {error}")));

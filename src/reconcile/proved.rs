@@ -9,7 +9,7 @@ use super::reading::{Reading, member};
 use crate::lifecycle::{Earlier, FailedValue, Proposal};
 use crate::model::{FileChange, RepoUrl, Warning};
 use crate::prove::Proof;
-use crate::report::{self, Case, Incident};
+use crate::report::{self, Case, Incident, Mask};
 
 pub struct Proved {
     pub proof: Arc<Proof>,
@@ -62,11 +62,12 @@ impl Proved {
     pub fn proposal(&self) -> Proposal {
         let revert = self.proof.revert();
         let images = self.incidents.iter().flat_map(|incident| incident.rollback.change.images());
+        let mask = Mask::new(self.incidents.iter().map(Arc::as_ref), Some(revert));
         Proposal {
             members: self.incidents.iter().map(|incident| member(incident)).collect(),
             base: self.base().into(),
             content: digest(&revert.files),
-            failed: FailedValue::all_in(revert),
+            failed: FailedValue::all_in(&mask.revert(revert)),
             images: images.filter_map(|image| image.failed).collect(),
             updates: self.updates.clone(),
             shipped: revert.findings.shipped.as_ref().map(|commit| commit.id.clone()),

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::chart;
+use super::{Mask, chart};
 use crate::lifecycle::Earlier;
 use crate::model::text::{code, list};
 use crate::model::{Change, Commit, Image, ImageChange, Metric, Phase, Revert, Rollback, Warning};
@@ -81,7 +81,8 @@ fn versions_of(change: &Change) -> Option<(String, String)> {
 }
 
 pub(super) fn of(case: &Case) -> Value {
-    let Revert { base, edits, findings, .. } = case.revert;
+    let mask = Mask::new(case.incidents.iter().copied(), Some(case.revert));
+    let Revert { base, edits, findings, .. } = &mask.revert(case.revert);
     let workloads: Vec<_> = case.incidents.iter().take(ROWS).map(|incident| workload(incident)).collect();
     let first = case.incidents.first().map(|incident| &incident.cluster);
     let restored = findings.restored.iter().take(ROWS).map(|one| {
@@ -92,7 +93,7 @@ pub(super) fn of(case: &Case) -> Value {
         json!({"id": commit.id, "short": commit.id.short(), "author": commit.author, "subject": subject, "at": time(commit.time)})
     });
     let names = |names: Vec<String>| (!names.is_empty()).then(|| list(names));
-    json!({
+    mask.json(json!({
         "workload": workloads.first(),
         "workloads": workloads,
         "workload_count": case.incidents.len(),
@@ -114,7 +115,7 @@ pub(super) fn of(case: &Case) -> Value {
             "unchanged": names(findings.unchanged.clone()),
             "aggregates": names(findings.aggregates.clone()),
         },
-    })
+    }))
 }
 
 fn workload(incident: &Incident) -> Value {

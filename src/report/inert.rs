@@ -1,6 +1,10 @@
 //! Keeps text from a cluster or a repository from acting on the terminal or the forge that shows it.
+//!
+//! Every log line, message and description passes through here, so credentials of a known shape are hidden here too.
 
-use crate::model::text;
+use serde::Serialize;
+
+use crate::model::{hide_credentials, text};
 
 /// Invisible, and ends whatever a forge was about to recognise.
 const BREAK: char = '\u{200b}';
@@ -15,7 +19,12 @@ pub fn line(text: &str) -> String {
         c if c.is_control() || reorders(c) => char::REPLACEMENT_CHARACTER,
         c => c,
     };
-    text.chars().map(shown).collect()
+    hide_credentials(text).chars().map(shown).collect()
+}
+
+/// A result for other programs.
+pub fn json(result: &impl Serialize) -> Result<String, serde_json::Error> {
+    Ok(hide_credentials(&serde_json::to_string_pretty(result)?).into())
 }
 
 /// For titles and commit messages, which have no quoting. Square brackets would let it say `[skip ci]`.
@@ -59,19 +68,14 @@ fn is_harmless(word: &str) -> bool {
 /// Breaks mentions, references and comments even inside a code span, since a squash merge can copy a description
 /// into a commit message, where backticks mean nothing.
 fn defuse(text: &str) -> String {
-    let numbered = |rest: &str| rest.starts_with(|c: char| c.is_ascii_digit());
-    let text = ["#", "!", "gh-", "/issues/", "/pull/", "/pulls/"]
-        .iter()
-        .fold(line(text), |text, reference| break_after(&text, reference, numbered));
-    let text = break_after(&text, "<!", |rest| rest.starts_with("--"));
-    let mut defused = String::with_capacity(text.len());
-    for c in text.chars() {
-        // A digest or an address has a letter or a digit before its `@`, and so mentions nobody.
-        let mentions = c == '@' && !defused.ends_with(|before: char| before.is_ascii_alphanumeric());
-        defused.push(c);
-        defused.extend(mentions.then_some(BREAK));
+    let text = line(text);
+    let (mut defused, mut done) = (String::with_capacity(text.len()), 0);
+    for at in text::references(&text) {
+        defused.push_str(&text[done..at]);
+        defused.push(BREAK);
+        done = at;
     }
-    defused
+    defused + &text[done..]
 }
 
 /// `start` is matched in any case.
@@ -85,11 +89,17 @@ fn break_after(text: &str, start: &str, applies: impl Fn(&str) -> bool) -> Strin
     broken
 }
 
+/// A code span is kept whole or left out, since half of a command can do harm.
 fn shorten(text: &str) -> String {
-    match text.char_indices().nth(LONGEST_SENTENCE) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.into(),
-    }
+    let text = hide_credentials(text);
+    let Some((limit, _)) = text.char_indices().nth(LONGEST_SENTENCE) else { return text.into() };
+    let opening = text[..limit].rfind('`').filter(|_| text[..limit].matches('`').count() % 2 == 1);
+    let end = match opening.zip(text[limit..].find('`')) {
+        Some((_, closing)) if closing < LONGEST_SENTENCE => limit + closing + 1,
+        Some((opening, _)) => opening,
+        None => limit,
+    };
+    format!("{} …", text[..end].trim_end())
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ pub mod audit;
 mod chart;
 mod facts;
 pub mod inert;
+mod mask;
 pub mod replies;
 mod templates;
 pub mod terminal;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 pub use facts::{Case, Incident, Retry, came_back, checks_will_not_start};
 use jiff::Timestamp;
+pub use mask::Mask;
 use serde::Serialize;
 pub use templates::{Prose, Templates};
 

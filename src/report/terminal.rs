@@ -90,7 +90,10 @@ fn diff(file: &FileChange, secrets: &Secrets) -> Vec<String> {
         paint(BOLD, &format!("--- {}", name("a", file.before.is_some()))),
         paint(BOLD, &format!("+++ {}", name("b", file.after.is_some()))),
     ];
-    for hunk in TextDiff::from_lines(&before, &after).unified_diff().context_radius(2).iter_hunks() {
+    let (old, new) = (shown_lines(&before, secrets), shown_lines(&after, secrets));
+    let (before, after): (Vec<_>, Vec<_>) =
+        (before.split_inclusive('\n').collect(), after.split_inclusive('\n').collect());
+    for hunk in TextDiff::from_slices(&before, &after).unified_diff().context_radius(2).iter_hunks() {
         lines.push(paint(CYAN, &hunk.header().to_string()));
         lines.extend(hunk.iter_changes().map(|change| {
             let (sign, style) = match change.tag() {
@@ -98,7 +101,8 @@ fn diff(file: &FileChange, secrets: &Secrets) -> Vec<String> {
                 ChangeTag::Delete => ('-', RED),
                 ChangeTag::Insert => ('+', GREEN),
             };
-            paint(style, &format!("{sign}{}", secrets.hide(change.value().trim_end_matches(['\r', '\n']))))
+            let line = change.old_index().and_then(|at| old.get(at)).or_else(|| new.get(change.new_index()?));
+            paint(style, &format!("{sign}{}", line.map_or("", String::as_str)))
         }));
     }
     if lines.len() > LONGEST_DIFF {
@@ -106,6 +110,11 @@ fn diff(file: &FileChange, secrets: &Secrets) -> Vec<String> {
         lines.push(paint(DIM, &format!("… and {rest} more lines")));
     }
     lines
+}
+
+/// The whole file is searched, since the name of a secret may stand on a line that the diff does not show.
+fn shown_lines(text: &str, secrets: &Secrets) -> Vec<String> {
+    secrets.in_settings(text).all().lines().map(Into::into).collect()
 }
 
 pub(super) fn verb(status: PullStatus, dry_run: bool) -> &'static str {

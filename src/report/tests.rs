@@ -237,3 +237,38 @@ fn a_digest_stands_for_the_version_when_the_tag_did_not_change() {
     assert_eq!(digests, ("sha256:bbbbbbbbbbbb".into(), "sha256:aaaaaaaaaaaa".into()));
     assert_eq!(change("old/cart:1", "new/cart:2"), ("new/cart:2".into(), "old/cart:1".into()));
 }
+
+/// The command as a person would copy it from a terminal, and from a comment or a table on the forge.
+fn copied(words: &[String]) -> String {
+    let sentence = format!("{} Run {}.", "Far down. ".repeat(145), Command::new(words));
+    let span = |text: String| text.split('`').nth(1).unwrap().to_owned();
+    let line = span(inert::line(&Secrets::default().hide(&sentence)));
+    assert_eq!(span(inert::markdown(&sentence)), line);
+    assert!(!line.contains('|') && !line.contains("  "), "{line}");
+    line
+}
+
+#[test]
+fn a_shell_reads_a_pasted_command_back_exactly_and_runs_nothing_else() {
+    let pieces =
+        "` ' \" \\ $ ( ) ; & | < > * ? ~ # ! = @ { } , - 1 a é \u{202e} \u{1b} \n \r \t gh- <!-- $(>ran) `>ran`";
+    let pieces: Vec<_> = pieces.split(' ').chain([" ", "  "]).collect();
+    let mut random = fastrand::Rng::with_seed(11);
+    let mut word = || (0..random.usize(..12)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
+    let words: Vec<_> = (0..2000).map(|_| word()).chain(["a".repeat(900)]).collect();
+    let print = |word: &String| copied(&["printf".into(), r"%s\0".into(), word.clone()]) + "\n";
+
+    let home = tempfile::TempDir::new().unwrap();
+    std::fs::write(home.path().join("script"), words.iter().map(print).collect::<String>()).unwrap();
+    let run = |shell| std::process::Command::new(shell).arg("script").current_dir(home.path()).output().unwrap();
+    let printed = String::from_utf8(run("bash").stdout).unwrap();
+    assert_eq!(printed.split_terminator('\0').collect::<Vec<_>>(), words);
+    // This one may predate `$'…'`. Each word must still be one word.
+    assert_eq!(run("sh").stdout.iter().filter(|byte| **byte == 0).count(), words.len());
+    assert!(!home.path().join("ran").exists());
+}
+
+#[test]
+fn a_command_too_long_for_a_sentence_is_left_out_whole() {
+    assert_eq!(inert::markdown(&format!("Run {}.", Command::new(["rm", &"a".repeat(9000)]))), "Run …");
+}

@@ -5,6 +5,7 @@ use std::fmt;
 use serde_json::json;
 
 use super::{Action, Entry, Pass, PullReport, PullStatus, inert, terminal};
+use crate::model::hide_credentials;
 
 /// GitHub drops a summary of more than 1 MiB whole.
 const LONGEST_SUMMARY: usize = 900 << 10;
@@ -67,7 +68,7 @@ pub fn outputs(pass: &Pass) -> String {
         ("errors", json!(pass.errors.len())),
         ("json", json!(pass)),
     ];
-    outputs.iter().map(|(name, value)| format!("{name}={value}\n")).collect()
+    outputs.iter().map(|(name, value)| format!("{name}={}\n", hide_credentials(&value.to_string()))).collect()
 }
 
 pub fn summary(pass: &Pass) -> String {

@@ -172,7 +172,7 @@ pub fn in_cluster(head: &Scene, target: &Target) -> Result<Option<Refusal>, Refu
                 None => Refusal::new(
                     if pointer.ends_with("/targetRevision") { Code::PinnedRevision } else { Code::ValueInCluster },
                     format!("{reason}, and git does not declare it there"),
-                    format!("Reset it with {}.", code(reset(live, &pointer, &running))),
+                    format!("Reset it with {}.", reset(live, &pointer, &running)),
                 ),
             }));
         }

@@ -164,18 +164,15 @@ fn newest<T>(
 fn unexplained(release: &Object, opaque: &[String]) -> Refusal {
     super::diagnose::secret(opaque).unwrap_or_else(|| {
         let (name, namespace) = (release.text("/status/history/0/name"), release.text("/status/storageNamespace"));
-        let values = format!(
-            "helm get values {} -n {}",
-            name.unwrap_or(release.name()),
-            namespace.unwrap_or(release.namespace())
-        );
+        let (name, namespace) = (name.unwrap_or(release.name()), namespace.unwrap_or(release.namespace()));
+        let values = crate::model::Command::new(["helm", "get", "values", name, "-n", namespace]);
         Refusal::new(
             Code::NoEditFound,
             format!(
                 "no commit of {} has the values that are running, and its pod templates do not differ",
                 code(release.reference())
             ),
-            format!("Compare {} with git, and revert the difference by hand.", code(values)),
+            format!("Compare {values} with git, and revert the difference by hand."),
         )
     })
 }

@@ -5,6 +5,7 @@ mod chart;
 mod doctor;
 mod install;
 mod runner;
+mod secrets;
 
 use std::path::Path;
 use std::process::{Command, Output};

@@ -1,0 +1,175 @@
+//! What counts as a secret: a value that is known to be one, that stands under a name for one, or that looks like one.
+
+mod names;
+mod settings;
+mod shapes;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+pub use names::names_a_secret;
+use serde_json::Value;
+pub use shapes::hide_credentials;
+
+use super::{Command, Json, Object, text};
+
+pub const HIDDEN: &str = "(hidden)";
+/// Hiding every `1` or `true` would garble the rest, and give the value away.
+const SHORTEST: usize = 5;
+const LONGEST_WORD: usize = 10;
+
+/// Values that are kept only to leave them out of what trueup writes.
+#[derive(Clone, Default)]
+pub struct Secrets {
+    values: BTreeSet<String>,
+    public: BTreeSet<String>,
+    finder: OnceLock<Option<AhoCorasick>>,
+}
+
+impl Secrets {
+    /// Learns the values of the Secrets among these objects.
+    pub fn learn<'a>(&mut self, objects: impl IntoIterator<Item = &'a Object>) {
+        for secret in objects.into_iter().filter(|object| object.kind() == "Secret") {
+            let values = ["/data", "/stringData"].into_iter().filter_map(|side| secret.at(side).as_object());
+            for value in values.flat_map(|data| data.values()).filter_map(|value| value.as_str()) {
+                let decoded = BASE64_STANDARD.decode(value.replace('\n', "")).unwrap_or_default();
+                self.add_lines(value);
+                self.add_lines(&String::from_utf8(decoded).unwrap_or_default());
+            }
+        }
+    }
+
+    /// Learns what two versions of an object, or of a file's text, hold under names such as `DB_PASSWORD`.
+    pub fn learn_named(&mut self, before: &Value, after: &Value) {
+        let (before, after) = (settings::values(before), settings::values(after));
+        for value in before.symmetric_difference(&after) {
+            self.values.insert(value.clone());
+            self.add_lines(value);
+        }
+        // A password such as `postgres` is also the name of other things, which must stay readable.
+        let is_word = |value: &str| value.len() <= LONGEST_WORD && value.chars().all(|c| c.is_ascii_lowercase());
+        before.intersection(&after).filter(|value| !is_word(value)).for_each(|value| self.add_lines(value));
+    }
+
+    /// Adds each line in the spellings that YAML, JSON and trueup's own quoting give it.
+    fn add_lines(&mut self, value: &str) {
+        self.finder.take();
+        for line in value.lines().map(str::trim).filter(|line| line.len() >= SHORTEST) {
+            let json = Value::from(line).to_string();
+            let spellings = [line.into(), json[1..json.len() - 1].into(), line.replace('\'', "''"), text::folded(line)];
+            self.values.extend(spellings);
+        }
+    }
+
+    /// Never hides what everyone sees anyway, such as the version or the workload's name.
+    pub fn except(&mut self, public: &str) {
+        self.finder.take();
+        self.public.insert(public.into());
+    }
+
+    fn is_public(&self, value: &str) -> bool {
+        self.public.contains(value) || (value.len() >= SHORTEST && self.public.iter().any(|text| text.contains(value)))
+    }
+
+    /// Where known values, and credentials of a known shape, stand in any text.
+    fn find(&self, text: &str) -> Vec<Range<usize>> {
+        let finder = self.finder.get_or_init(|| {
+            let values = self.values.iter().filter(|value| value.len() >= SHORTEST && !self.is_public(value));
+            AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(values).ok()
+        });
+        // Only gigabytes of values make the finder fail, and then nothing is safe to show.
+        let Some(finder) = finder else { return Vec::from_iter(Some(0..text.len())) };
+        finder.find_iter(text).map(|found| found.range()).chain(shapes::find(text)).collect()
+    }
+
+    /// A sentence, or any other text that is no setting.
+    pub fn hide(&self, sentence: &str) -> String {
+        // Quoting changes how a secret is spelled, so a command is judged by its words.
+        let is_secret = |word: &str| self.in_settings(word).hides_any();
+        let parts = sentence.split('`').enumerate().map(|(index, part)| {
+            let command = (index % 2 == 1 && part.contains(' ')).then(|| Command::parse(part)).flatten();
+            command.map_or_else(|| part.into(), |command| command.line_without(is_secret))
+        });
+        let sentence = parts.collect::<Vec<_>>().join("`");
+        Masked::new(&sentence, self.find(&sentence)).all()
+    }
+
+    /// A file or a field's value, where names say what is secret too.
+    pub fn in_settings<'a>(&self, text: &'a str) -> Masked<'a> {
+        let mut hidden = settings::find(text);
+        hidden.extend(self.values.contains(text).then_some(0..text.len()));
+        hidden.retain(|range| !self.is_public(&text[range.clone()]));
+        hidden.extend(self.find(text));
+        Masked::new(text, hidden)
+    }
+}
+
+impl PartialEq for Secrets {
+    fn eq(&self, other: &Self) -> bool {
+        self.values == other.values
+    }
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(HIDDEN)
+    }
+}
+
+/// A text with the places of its secrets, so that any part of it can be shown.
+pub struct Masked<'a> {
+    text: &'a str,
+    /// In order, and apart from each other.
+    hidden: Vec<Range<usize>>,
+}
+
+impl<'a> Masked<'a> {
+    fn new(text: &'a str, mut hidden: Vec<Range<usize>>) -> Self {
+        hidden.retain(|range| !range.is_empty());
+        hidden.sort_by_key(|range| range.start);
+        hidden.dedup_by(|next, kept| {
+            let touches = next.start <= kept.end;
+            kept.end = if touches { kept.end.max(next.end) } else { kept.end };
+            touches
+        });
+        Self { text, hidden }
+    }
+
+    pub fn hides_any(&self) -> bool {
+        !self.hidden.is_empty()
+    }
+
+    pub fn all(&self) -> String {
+        self.part(0..self.text.len())
+    }
+
+    /// Line breaks and indentation stay, so that the lines keep their numbers.
+    pub fn part(&self, part: Range<usize>) -> String {
+        let first = self.hidden.partition_point(|range| range.end <= part.start);
+        let (mut shown, mut done) = (String::new(), part.start);
+        for range in self.hidden[first..].iter().take_while(|range| range.start < part.end) {
+            let (start, end) = (range.start.max(part.start), range.end.min(part.end));
+            shown += &self.text[done..start];
+            for line in self.text[start..end].split_inclusive(['\n', '\r']) {
+                shown += &if line.trim().is_empty() { line.into() } else { line.replacen(line.trim(), HIDDEN, 1) };
+            }
+            done = end;
+        }
+        shown + &self.text[done..part.end]
+    }
+}
+
+/// Whether a value only says where the secret comes from, or is no secret under any name.
+fn is_placeholder(value: &str) -> bool {
+    ["", "true", "false", "null", "~", "{}", "[]", "***", "[hidden]", HIDDEN].contains(&value)
+        || [("${", "}"), ("$(", ")"), ("{{", "}}")]
+            .iter()
+            .any(|(start, end)| value.starts_with(start) && value.ends_with(end))
+}
