@@ -27,7 +27,7 @@ const LOGIN: Duration = Duration::from_secs(60);
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 /// The kinds that come from CRDs, which a cluster may lack or serve at an older version.
-const CUSTOM: [Kind; 13] = [
+pub const CUSTOM: [Kind; 13] = [
     Kind::ROLLOUT,
     Kind::ANALYSIS_RUN,
     Kind::EXPERIMENT,

@@ -23,13 +23,12 @@ pub async fn read(api: &Api, seen: &mut Observation, depth: Depth, config: &Conf
     let mut answers = Answers::new();
     let wanted = loop {
         let mut wanted = Vec::new();
+        let context = detect::Context::new(&seen.objects, &seen.identity, jiff::Timestamp::now());
         for workload in detect::workloads(&seen.objects, config) {
-            let mut needs = if depth == Depth::Survey { detect::subject_needs(workload) } else { Vec::new() };
-            let mut with_namespace = depth == Depth::Survey;
-            if !detect::is_quiet(workload) {
-                let details = detect::needs(workload, &seen.objects, retried.contains(&workload.reference()));
-                with_namespace |= config.retry.enabled() && !details.is_empty();
-                needs.extend(details);
+            let mut needs = context.needs(workload, retried.contains(&workload.reference()));
+            let with_namespace = depth == Depth::Survey || (config.retry.enabled() && !needs.is_empty());
+            if let (Some(detector), Depth::Survey) = (detect::detector(workload), depth) {
+                needs.extend(detector.declared_needs(workload));
             }
             wanted.extend(needs.into_iter().map(|need| (workload.reference(), settle(need, &answers))));
             if with_namespace {
@@ -94,9 +93,8 @@ async fn fetch(api: &Api, need: &Need) -> Result<Vec<Object>, Error> {
 }
 
 pub fn any_rollback(seen: &Observation, config: &Config) -> bool {
-    let now = jiff::Timestamp::now();
-    let mut findings =
-        detect::workloads(&seen.objects, config).filter_map(|it| detect::examine(it, &seen.objects, "", now));
+    let context = detect::Context::new(&seen.objects, "", jiff::Timestamp::now());
+    let mut findings = detect::workloads(&seen.objects, config).filter_map(|workload| context.examine(workload));
     findings.any(|finding| matches!(finding, detect::Finding::RolledBack(_)))
 }
 

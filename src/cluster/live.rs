@@ -80,7 +80,7 @@ impl Live {
         if self.config.retry.enabled() {
             seen.ledger = self.ledger().await;
         }
-        for kind in detect::WORKLOADS.into_iter().filter(|kind| workload.is(*kind)) {
+        if let Some(kind) = detect::kind_of(workload) {
             self.api.ensure_absence_is_real(kind).await?;
             seen.objects.extend(self.api.get(kind, &workload.namespace, &workload.name).await?);
         }
@@ -119,7 +119,7 @@ impl Live {
         let scope = &self.config.cluster.namespaces;
         let namespaces = if scope.is_empty() { &everywhere[..] } else { scope };
         let mut lists = Vec::new();
-        for kind in detect::WORKLOADS {
+        for kind in detect::kinds() {
             seen.unlisted.extend(self.api.skips(kind).then_some(kind.name));
             for namespace in namespaces {
                 lists.push(async move { (kind, self.api.list(kind, namespace, None, keep).await) });

@@ -114,7 +114,8 @@ impl Cluster {
         let Some(live) = self.live() else { return Ok(true) };
         let fresh = live.look(&seen.identity, &rollback.workload).await?;
         let workload = fresh.objects.get(&rollback.workload);
-        let finding = workload.and_then(|workload| detect::examine(workload, &fresh.objects, &seen.identity, now));
+        let finding =
+            workload.and_then(|workload| detect::Context::new(&fresh.objects, &seen.identity, now).examine(workload));
         Ok(matches!(finding, Some(Finding::RolledBack(found))
             if found.rollback.fingerprint == rollback.fingerprint && found.rollback.at == rollback.at))
     }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use super::api::CUSTOM;
 use super::live::{ARGO_CD, FLUX};
 use crate::config::Config;
-use crate::detect;
+use crate::detect::{self, Access, Purpose};
 use crate::model::Kind;
 
 #[cfg(test)]
@@ -45,37 +46,24 @@ impl Permission {
 /// In the cluster that trueup watches. `has` says whether it serves a custom kind that is not skipped.
 pub fn in_watched(config: &Config, has: &dyn Fn(Kind) -> bool) -> Vec<Permission> {
     let scope = config.cluster.namespaces.iter().cloned().collect();
-    let (rollouts, canaries, releases) = (has(Kind::ROLLOUT), has(Kind::CANARY), has(Kind::HELM_RELEASE));
-    let (any, retries) = (rollouts || canaries || releases, config.retry.enabled());
-    let (find, compare) = ("find rollbacks", "compare what failed with what is running");
-    let (explain, retry) = ("say why a release failed", "retry a release");
-    let rows: [(bool, Kind, &'static str, &[&'static str], &'static str); 18] = [
-        (rollouts, Kind::ROLLOUT, "", &["get", "list"], find),
-        (canaries, Kind::CANARY, "", &["get", "list"], find),
-        (releases, Kind::HELM_RELEASE, "", &["get", "list"], find),
-        (rollouts, Kind::REPLICA_SET, "", &["get", "list"], compare),
-        (rollouts, Kind::POD_TEMPLATE, "", &["get"], compare),
-        (rollouts || canaries, Kind::DEPLOYMENT, "", &["get"], compare),
-        (canaries, Kind::DAEMON_SET, "", &["get"], compare),
-        (canaries, Kind::CONFIG_MAP, "", &["get"], compare),
-        (releases, Kind::DEPLOYMENT, "", &["list"], compare),
-        (releases, Kind::DAEMON_SET, "", &["list"], compare),
-        (releases, Kind::STATEFUL_SET, "", &["list"], compare),
-        (rollouts && has(Kind::ANALYSIS_RUN), Kind::ANALYSIS_RUN, "", &["get", "list"], explain),
-        (rollouts && has(Kind::EXPERIMENT), Kind::EXPERIMENT, "", &["list"], explain),
-        (rollouts || canaries, Kind::EVENT, "", &["list"], explain),
-        (retries && rollouts, Kind::ROLLOUT, "status", &["patch"], retry),
-        (retries && canaries, Kind::CANARY, "status", &["patch"], retry),
-        (retries && releases, Kind::HELM_RELEASE, "", &["patch"], retry),
-        (retries && any, Kind::EVENT, "", &["create"], "record its retries"),
-    ];
-    let mut needed = Vec::new();
-    for (_, kind, subresource, verbs, purpose) in rows.into_iter().filter(|row| row.0) {
-        needed.extend(
-            verbs.iter().map(|verb| Permission { subresource, ..Permission::new(kind, verb, &scope, purpose) }),
-        );
+    let present = detect::detectors().filter(|detector| has(detector.kind()));
+    let mut access: Vec<_> = present.flat_map(|detector| detector.access()).collect();
+    access.retain(|access| config.retry.enabled() || access.purpose != Purpose::Retry);
+    access.retain(|access| !CUSTOM.contains(&access.kind) || has(access.kind));
+    access.sort_by_key(|access| access.purpose);
+    let (mut needed, mut seen) = (Vec::new(), BTreeSet::new());
+    for Access { purpose, kind, subresource, verbs } in access {
+        let purpose = match purpose {
+            Purpose::Find => "find rollbacks",
+            Purpose::Compare => "compare what failed with what is running",
+            Purpose::Explain => "say why a release failed",
+            Purpose::Retry => "retry a release",
+        };
+        let new = verbs.iter().filter(|verb| seen.insert((kind, subresource, **verb)));
+        needed.extend(new.map(|verb| Permission { subresource, ..Permission::new(kind, verb, &scope, purpose) }));
     }
-    if retries && any {
+    if needed.iter().any(|permission| permission.verb == "patch") {
+        needed.push(Permission::new(Kind::EVENT, "create", &scope, "record its retries"));
         needed.push(Permission::new(Kind::NAMESPACE, "get", &scope, "read a namespace's retry policy"));
     }
     if config.cluster.name.as_deref().is_none_or(str::is_empty) {
@@ -84,7 +72,7 @@ pub fn in_watched(config: &Config, has: &dyn Fn(Kind) -> bool) -> Vec<Permission
     }
     needed.extend(for_argo_cd(config, has));
     needed.extend(listing(&FLUX, config, has));
-    if releases || has(Kind::KUSTOMIZATION) {
+    if has(Kind::HELM_RELEASE) || has(Kind::KUSTOMIZATION) {
         needed.push(Permission::new(Kind::CONFIG_MAP, "get", &app_scope(config), "render Flux's values"));
     }
     needed
@@ -109,7 +97,7 @@ pub fn for_ledger(config: &Config, namespace: &str) -> Vec<Permission> {
 /// What `serve` adds in the watched cluster.
 pub fn to_watch(config: &Config, has: &dyn Fn(Kind) -> bool) -> Vec<Permission> {
     let scope = config.cluster.namespaces.iter().cloned().collect();
-    let present = detect::WORKLOADS.into_iter().filter(|kind| has(*kind));
+    let present = detect::kinds().filter(|kind| has(*kind));
     present.map(|kind| Permission::new(kind, "watch", &scope, "see a rollback at once")).collect()
 }
 

@@ -142,7 +142,7 @@ pub fn observe(objects: Objects, config: &Config) -> Observation {
     let shown = workloads.chain(objects.of(Kind::NAMESPACE).map(Object::name));
     let shown: BTreeSet<_> = shown.filter(|namespace| config.cluster.in_scope(namespace)).collect();
     let namespaces = Some(shown.into_iter().map(str::to_owned).collect());
-    let absent = crate::detect::WORKLOADS.into_iter().filter(|kind| objects.of(*kind).next().is_none());
+    let absent = crate::detect::kinds().filter(|kind| objects.of(*kind).next().is_none());
     let unlisted = absent.map(|kind| kind.name).collect();
     Observation { ledger, problems, namespaces, unlisted, ..Observation::new(&identity, objects) }
 }

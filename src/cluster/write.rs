@@ -60,7 +60,7 @@ impl Live {
 
     pub async fn restart(&self, restart: &Restart) -> Written {
         let target = &restart.target;
-        let kind = detect::WORKLOADS.into_iter().find(|kind| target.is(*kind));
+        let kind = detect::kind_of(target);
         let path = kind.and_then(|kind| self.api.path(kind, &target.namespace, &target.name));
         let path = path.map(|path| if restart.status { path + "/status" } else { path });
         let mut patch = restart.patch.clone();

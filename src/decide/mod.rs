@@ -141,7 +141,7 @@ impl Context<'_> {
     fn examine(self, workload: &Object) -> Option<Finding> {
         match self.seen.unread.get(&workload.reference()) {
             Some(why) => Some(Finding::Unsettled(why.clone())),
-            None => detect::examine(workload, &self.seen.objects, &self.seen.identity, self.now),
+            None => detect::Context::new(&self.seen.objects, &self.seen.identity, self.now).examine(workload),
         }
     }
 

@@ -21,7 +21,7 @@ pub fn requested_retry(
         return Err("retries are off; `retry.ceiling.limit: 1` allows them on request, and sends none unasked".into());
     }
     let workload = fresh.objects.get(&rollback.workload).ok_or("it is gone")?;
-    let incident = match detect::examine(workload, &fresh.objects, &fresh.identity, now) {
+    let incident = match detect::Context::new(&fresh.objects, &fresh.identity, now).examine(workload) {
         Some(Finding::RolledBack(incident)) if incident.rollback.fingerprint == rollback.fingerprint => incident,
         _ => return Err("it is not rolled back from this release now".into()),
     };

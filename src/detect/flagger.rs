@@ -4,41 +4,91 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::detector::Detector;
 use super::read::{self, condition, number, time};
-use super::{Finding, Hold, Incident, Progress, Restart, fingerprint, flagger_events, flagger_templates, warnings};
+use super::{
+    Access, Context, Finding, Hold, Incident, Need, Progress, Purpose, Restart, fingerprint, flagger_events,
+    flagger_templates, warnings,
+};
 use crate::model::text::code;
 use crate::model::{Change, Code, ConfigChange, Json, Kind, Object, ObjectRef, Objects, Refusal, Rollback};
 
 pub const SUFFIX: &str = "-primary";
 
-pub fn is_quiet(canary: &Object) -> bool {
-    !matches!(
-        canary.text("/status/phase"),
-        Some("Failed" | "Waiting" | "Progressing" | "WaitingPromotion" | "Promoting" | "Finalising")
-    )
+pub struct Canaries;
+
+impl Detector for Canaries {
+    fn kind(&self) -> Kind {
+        Kind::CANARY
+    }
+
+    fn is_quiet(&self, canary: &Object) -> bool {
+        !matches!(
+            canary.text("/status/phase"),
+            Some("Failed" | "Waiting" | "Progressing" | "WaitingPromotion" | "Promoting" | "Finalising")
+        )
+    }
+
+    fn has_failed(&self, canary: &Object) -> bool {
+        canary.text("/status/phase") == Some("Failed")
+    }
+
+    fn update(&self, canary: &Object) -> String {
+        canary.text("/status/lastAppliedSpec").unwrap_or_default().to_owned()
+    }
+
+    fn needs(&self, canary: &Object, _: &Context, _: bool) -> Vec<Need> {
+        if !self.has_failed(canary) {
+            return Vec::new();
+        }
+        let mut needs = vec![Need::Events(canary.reference())];
+        if let Ok(target) = target_name(canary) {
+            for (kind, name) in tracked_config_maps(canary).map(|name| (Kind::CONFIG_MAP, name)).chain([target]) {
+                needs.extend([name, &primary(name)].map(|name| Need::named(kind, canary.namespace(), name)));
+            }
+        }
+        needs
+    }
+
+    fn examine(&self, canary: &Object, context: &Context) -> Option<Finding> {
+        if self.has_failed(canary) {
+            let found = failed(canary, context.objects, context.cluster);
+            return found.unwrap_or_else(|refusal| Some(Finding::Unprovable(refusal)));
+        }
+        (!self.is_quiet(canary)).then(|| Finding::Live(progress(canary)))
+    }
+
+    fn declared_needs(&self, canary: &Object) -> Vec<Need> {
+        Vec::from_iter(target_name(canary).map(|(kind, name)| Need::named(kind, canary.namespace(), name)))
+    }
+
+    fn declared(&self, canary: &Object, objects: &Objects) -> Result<Vec<Object>, Refusal> {
+        Ok(vec![target(canary, objects)?.clone()])
+    }
+
+    fn access(&self) -> Vec<Access> {
+        vec![
+            Purpose::Find.takes(&["get", "list"], Kind::CANARY),
+            Purpose::Compare.takes(&["get"], Kind::DEPLOYMENT),
+            Purpose::Compare.takes(&["get"], Kind::DAEMON_SET),
+            Purpose::Compare.takes(&["get"], Kind::CONFIG_MAP),
+            Purpose::Explain.takes(&["list"], Kind::EVENT),
+            Access { subresource: "status", ..Purpose::Retry.takes(&["patch"], Kind::CANARY) },
+        ]
+    }
 }
 
-pub fn update(canary: &Object) -> String {
-    canary.text("/status/lastAppliedSpec").unwrap_or_default().to_owned()
-}
-
-pub fn examine(canary: &Object, objects: &Objects, cluster: &str) -> Option<Finding> {
-    if is_quiet(canary) {
-        return None;
-    }
-    if canary.text("/status/phase") == Some("Failed") {
-        return failed(canary, objects, cluster).unwrap_or_else(|refusal| Some(Finding::Unprovable(refusal)));
-    }
+fn progress(canary: &Object) -> Progress {
     // Only Flagger writes the condition, so it still says `Failed` until Flagger has taken a retry up.
     let promoted = condition(canary, "Promoted");
     let since = time(promoted, "/lastUpdateTime").or_else(|| time(promoted, "/lastTransitionTime"));
     let waiting = matches!(promoted.text("/reason"), Some("Failed" | "Waiting"));
-    Some(Finding::Live(Progress {
+    Progress {
         analysis_began: since.filter(|_| !waiting),
         // A closed gate leaves no mark on a Canary that was `Waiting` already.
         paused: promoted["reason"] == "Waiting" || (waiting && has_webhook(canary, "confirm-rollout")),
         advanced: since,
-    }))
+    }
 }
 
 fn failed(canary: &Object, objects: &Objects, cluster: &str) -> Result<Option<Finding>, Refusal> {
@@ -47,7 +97,7 @@ fn failed(canary: &Object, objects: &Objects, cluster: &str) -> Result<Option<Fi
         return Ok(Some(Finding::NoRollback(reason.into())));
     }
     // The phase stays Failed after a good revert, and only the hashes show it.
-    let same_spec = canary.text("/status/lastPromotedSpec").is_some_and(|promoted| promoted == update(canary));
+    let same_spec = canary.text("/status/lastPromotedSpec").is_some_and(|promoted| promoted == Canaries.update(canary));
     let configs = configs(canary, objects)?;
     if same_spec && configs.is_empty() {
         return Ok(None);
@@ -175,7 +225,7 @@ pub fn primary(name: &str) -> String {
     format!("{name}{SUFFIX}")
 }
 
-pub fn target_name(canary: &Object) -> Result<(Kind, &str), Refusal> {
+fn target_name(canary: &Object) -> Result<(Kind, &str), Refusal> {
     let named = canary.text("/spec/targetRef/kind").unwrap_or(Kind::DEPLOYMENT.name);
     let kind = [Kind::DEPLOYMENT, Kind::DAEMON_SET].into_iter().find(|kind| kind.name == named);
     kind.zip(canary.text("/spec/targetRef/name")).ok_or_else(|| {
@@ -187,12 +237,12 @@ pub fn target_name(canary: &Object) -> Result<(Kind, &str), Refusal> {
     })
 }
 
-pub fn target<'a>(canary: &Object, objects: &'a Objects) -> Result<&'a Object, Refusal> {
+fn target<'a>(canary: &Object, objects: &'a Objects) -> Result<&'a Object, Refusal> {
     let (kind, name) = target_name(canary)?;
     read::require(objects, &ObjectRef::new(kind, canary.namespace(), name))
 }
 
-pub fn tracked_config_maps(canary: &Object) -> impl Iterator<Item = &str> {
+fn tracked_config_maps(canary: &Object) -> impl Iterator<Item = &str> {
     let tracked = canary.at("/status/trackedConfigs").as_object().into_iter().flat_map(|tracked| tracked.keys());
     tracked.filter_map(|key| key.strip_prefix("configmap/"))
 }

@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
+use super::detector::Detector;
 use super::read::{self, condition, number, time};
-use super::{Finding, Hold, Incident, Progress, Restart, fingerprint, scrub, warnings};
+use super::{Access, Context, Finding, Hold, Incident, Need, Progress, Purpose, Restart, fingerprint, scrub, warnings};
 use crate::model::text::code;
-use crate::model::{Change, Json, Kind, Object, Objects, Release, Rollback, Trigger};
+use crate::model::{Change, Json, Kind, Object, Objects, Refusal, Release, Rollback, Trigger};
 use crate::triage;
 
-pub const KINDS: [Kind; 4] = [Kind::DEPLOYMENT, Kind::STATEFUL_SET, Kind::DAEMON_SET, Kind::ROLLOUT];
+const KINDS: [Kind; 4] = [Kind::DEPLOYMENT, Kind::STATEFUL_SET, Kind::DAEMON_SET, Kind::ROLLOUT];
 pub const NAME: &str = "helm.toolkit.fluxcd.io/name";
 const NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
 const REQUESTED: &str = "reconcile.fluxcd.io/requestedAt";
@@ -18,54 +19,92 @@ fn holds(release: &Object, kind: &str) -> bool {
     condition(release, kind)["status"] == "True"
 }
 
-pub fn is_quiet(release: &Object) -> bool {
-    !holds(release, "Stalled") && (holds(release, "Ready") || release.items("/status/conditions").is_empty())
+pub struct Releases;
+
+impl Detector for Releases {
+    fn kind(&self) -> Kind {
+        Kind::HELM_RELEASE
+    }
+
+    fn is_quiet(&self, release: &Object) -> bool {
+        !holds(release, "Stalled") && (holds(release, "Ready") || release.items("/status/conditions").is_empty())
+    }
+
+    fn has_failed(&self, release: &Object) -> bool {
+        holds(release, "Stalled")
+    }
+
+    fn update(&self, release: &Object) -> String {
+        ["Revision", "ConfigDigest"]
+            .map(|it| release.text(&format!("/status/lastAttempted{it}")).unwrap_or_default())
+            .join(" ")
+    }
+
+    fn needs(&self, release: &Object, _: &Context, _: bool) -> Vec<Need> {
+        if is_rolled_back(release) { labelled(release, &format!("{NAME}={}", release.name())) } else { Vec::new() }
+    }
+
+    fn examine(&self, release: &Object, context: &Context) -> Option<Finding> {
+        (!self.is_quiet(release)).then(|| unready(release, context))
+    }
+
+    fn declared_needs(&self, release: &Object) -> Vec<Need> {
+        // Every release's workloads at once, so that all releases share one answer.
+        labelled(release, NAME)
+    }
+
+    fn declared(&self, release: &Object, objects: &Objects) -> Result<Vec<Object>, Refusal> {
+        Ok(workloads(release, objects))
+    }
+
+    fn access(&self) -> Vec<Access> {
+        vec![
+            Purpose::Find.takes(&["get", "list"], Kind::HELM_RELEASE),
+            Purpose::Compare.takes(&["list"], Kind::DEPLOYMENT),
+            Purpose::Compare.takes(&["list"], Kind::DAEMON_SET),
+            Purpose::Compare.takes(&["list"], Kind::STATEFUL_SET),
+            Purpose::Retry.takes(&["patch"], Kind::HELM_RELEASE),
+        ]
+    }
+}
+
+/// A chart may put a workload in any namespace.
+fn labelled(release: &Object, selector: &str) -> Vec<Need> {
+    let namespace = release.text("/spec/targetNamespace").unwrap_or(release.namespace());
+    let need = |kind| Need::Labelled { kind, namespace: namespace.into(), selector: selector.into(), anywhere: true };
+    KINDS.map(need).into()
 }
 
 /// `Remediated` comes and goes between Flux's own attempts, so only `Stalled` makes it final.
-pub fn is_rolled_back(release: &Object) -> bool {
+fn is_rolled_back(release: &Object) -> bool {
     holds(release, "Stalled")
         && holds(release, "Remediated")
         && condition(release, "Remediated")["reason"] == "RollbackSucceeded"
 }
 
-pub fn update(release: &Object) -> String {
-    ["Revision", "ConfigDigest"]
-        .map(|it| release.text(&format!("/status/lastAttempted{it}")).unwrap_or_default())
-        .join(" ")
-}
-
-pub fn examine(release: &Object, objects: &Objects, cluster: &str) -> Option<Finding> {
-    if is_quiet(release) {
-        return None;
-    }
+fn unready(release: &Object, context: &Context) -> Finding {
     let reset = release.annotation(RESET).filter(|reset| release.annotation(REQUESTED) == Some(reset));
     if reset.is_some_and(|reset| release.text("/status/lastHandledResetAt") != Some(reset)) {
-        return Some(Finding::Live(Progress::default()));
+        return Finding::Live(Progress::default());
     }
     let said = |kind| code(scrub(condition(release, kind).text("/message").unwrap_or_default()));
     if !holds(release, "Stalled") {
         let endless = number(release, "/spec/upgrade/remediation/retries").is_some_and(|retries| retries < 0)
             || release.text("/spec/upgrade/strategy/name") == Some("RetryOnFailure");
         if endless && number(release, "/status/upgradeFailures") > Some(0) {
-            return Some(Finding::Unsettled(format!(
-                "Flux is set never to give up on its upgrade: {}",
-                said("Released")
-            )));
+            return Finding::Unsettled(format!("Flux is set never to give up on its upgrade: {}", said("Released")));
         }
         let began = time(condition(release, "Ready"), "/lastTransitionTime");
-        return Some(Finding::Live(Progress { analysis_began: began, paused: false, advanced: began }));
+        return Finding::Live(Progress { analysis_began: began, paused: false, advanced: began });
     }
     if read::is_ahead(release, number(release, "/status/observedGeneration")) {
-        return Some(Finding::Unsettled("it has changed since it stalled, and Flux has not caught up".into()));
+        return Finding::Unsettled("it has changed since it stalled, and Flux has not caught up".into());
     }
     if !is_rolled_back(release) {
-        return Some(Finding::Unsettled(format!("it is stuck, not rolled back: {}", said("Ready"))));
+        return Finding::Unsettled(format!("it is stuck, not rolled back: {}", said("Ready")));
     }
-    Some(
-        rolled_back(release, objects, cluster)
-            .unwrap_or_else(|| Finding::Unprovable(read::missing("its release history"))),
-    )
+    rolled_back(release, context.objects, context.cluster)
+        .unwrap_or_else(|| Finding::Unprovable(read::missing("its release history")))
 }
 
 fn rolled_back(release: &Object, objects: &Objects, cluster: &str) -> Option<Finding> {

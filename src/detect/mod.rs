@@ -2,6 +2,7 @@
 
 mod analysis;
 mod condition;
+mod detector;
 mod fingerprint;
 mod flagger;
 mod flagger_events;
@@ -21,14 +22,12 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use analysis::web_host;
-pub use needs::{Need, is_quiet, needs, subject_needs};
+pub use detector::{Access, Context, Purpose, detector, detectors, kind_of, kinds, workloads};
+pub use needs::Need;
 use scrub::scrub;
 
 use crate::config::Config;
-use crate::model::{Kind, Object, ObjectRef, Objects, Refusal, Rollback};
-
-/// The kinds that report a rollback.
-pub const WORKLOADS: [Kind; 3] = [Kind::ROLLOUT, Kind::CANARY, Kind::HELM_RELEASE];
+use crate::model::{Object, ObjectRef, Objects, Refusal, Rollback};
 
 /// What a workload that is not simply healthy is doing. Each text is a sentence without its full stop.
 #[derive(Debug, Clone, PartialEq)]
@@ -85,31 +84,19 @@ pub struct Progress {
     pub advanced: Option<Timestamp>,
 }
 
-/// The Rollouts, Canaries and HelmReleases in scope.
-pub fn workloads<'a>(objects: &'a Objects, config: &'a Config) -> impl Iterator<Item = &'a Object> {
-    WORKLOADS.into_iter().flat_map(|kind| objects.of(kind)).filter(|object| config.cluster.in_scope(object.namespace()))
+/// Whether the workload's status alone shows that it is healthy.
+pub fn is_quiet(workload: &Object) -> bool {
+    detector(workload).is_none_or(|detector| detector.is_quiet(workload))
 }
 
-/// None when the workload is healthy. `cluster` is the identity that goes into the fingerprint.
-pub fn examine(workload: &Object, objects: &Objects, cluster: &str, now: Timestamp) -> Option<Finding> {
-    if workload.is(Kind::ROLLOUT) {
-        rollouts::examine(workload, objects, cluster, now)
-    } else if workload.is(Kind::CANARY) {
-        flagger::examine(workload, objects, cluster)
-    } else {
-        helm::examine(workload, objects, cluster)
-    }
+/// Whether the workload's status alone shows a failure.
+pub fn has_failed(workload: &Object) -> bool {
+    detector(workload).is_some_and(|detector| detector.has_failed(workload))
 }
 
 /// Names the update that a workload is on. It stays the same through retries, and changes with a new commit.
 pub fn update(workload: &Object) -> String {
-    let update = if workload.is(Kind::ROLLOUT) {
-        rollouts::update(workload)
-    } else if workload.is(Kind::CANARY) {
-        flagger::update(workload)
-    } else {
-        helm::update(workload)
-    };
+    let update = detector(workload).map(|detector| detector.update(workload)).unwrap_or_default();
     fingerprint::digest(&[workload.uid(), &update])
 }
 
@@ -122,16 +109,8 @@ pub struct Subject {
 }
 
 pub fn subjects(objects: &Objects, config: &Config) -> Vec<Subject> {
-    let declared = |workload: &Object| {
-        if workload.is(Kind::ROLLOUT) {
-            rollouts::subject(workload, objects).map(|subject| vec![subject.clone()])
-        } else if workload.is(Kind::CANARY) {
-            flagger::target(workload, objects).map(|target| vec![target.clone()])
-        } else {
-            Ok(helm::workloads(workload, objects))
-        }
+    let subject = |workload: &Object| {
+        Some(Subject { workload: workload.reference(), declared: detector(workload)?.declared(workload, objects) })
     };
-    workloads(objects, config)
-        .map(|workload| Subject { workload: workload.reference(), declared: declared(workload) })
-        .collect()
+    workloads(objects, config).filter_map(subject).collect()
 }

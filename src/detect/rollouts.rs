@@ -3,8 +3,12 @@
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
+use super::detector::Detector;
 use super::read::{self, condition, number, time};
-use super::{Finding, Hold, Incident, Progress, Restart, fingerprint, replica_sets, rollout_cause, scrub, warnings};
+use super::{
+    Access, Context, Finding, Hold, Incident, Need, Progress, Purpose, Restart, fingerprint, replica_sets,
+    rollout_cause, scrub, warnings,
+};
 use crate::model::text::code;
 use crate::model::{Change, Code, Json, Kind, Object, ObjectRef, Objects, Refusal, Rollback};
 use crate::triage;
@@ -13,28 +17,97 @@ pub const HASH: &str = "rollouts-pod-template-hash";
 pub const REVISION: &str = "rollout.argoproj.io/revision";
 const DEFAULT_DEADLINE: i64 = 600;
 
-pub fn is_quiet(rollout: &Object) -> bool {
-    !rollout.flag("/status/abort") && rollout.text("/status/phase") == Some("Healthy")
+pub struct Rollouts;
+
+impl Detector for Rollouts {
+    fn kind(&self) -> Kind {
+        Kind::ROLLOUT
+    }
+
+    fn is_quiet(&self, rollout: &Object) -> bool {
+        !rollout.flag("/status/abort") && rollout.text("/status/phase") == Some("Healthy")
+    }
+
+    fn has_failed(&self, rollout: &Object) -> bool {
+        rollout.flag("/status/abort")
+    }
+
+    fn update(&self, rollout: &Object) -> String {
+        current_hash(rollout).to_owned()
+    }
+
+    fn needs(&self, rollout: &Object, context: &Context, retried: bool) -> Vec<Need> {
+        let (aborted, mut needs) = (rollout.flag("/status/abort"), Vec::new());
+        if aborted || (retried && !self.is_quiet(rollout)) {
+            needs.push(by_hash(Kind::ANALYSIS_RUN, rollout, &[current_hash(rollout)]));
+            if rollout.items("/spec/strategy/canary/steps").iter().any(|step| step["experiment"].is_object()) {
+                needs.push(by_hash(Kind::EXPERIMENT, rollout, &[current_hash(rollout)]));
+            }
+        }
+        if aborted {
+            needs.push(both_replica_sets(rollout));
+            needs.extend(self.declared_needs(rollout));
+            let experiments = rollout_cause::experiments(rollout, context.objects);
+            let names =
+                experiments.flat_map(|it| it.items("/status/analysisRuns")).filter_map(|it| it.text("/analysisRun"));
+            needs.extend(names.map(|name| Need::named(Kind::ANALYSIS_RUN, rollout.namespace(), name)));
+            if rollout_cause::detail(rollout).is_empty() {
+                needs.push(Need::Events(rollout.reference()));
+            }
+        }
+        needs
+    }
+
+    fn examine(&self, rollout: &Object, context: &Context) -> Option<Finding> {
+        if self.is_quiet(rollout) {
+            return None;
+        }
+        if !rollout.flag("/status/abort") {
+            return not_aborted(rollout, context.objects, context.now);
+        }
+        Some(aborted(rollout, context.objects, context.cluster).unwrap_or_else(Finding::Unprovable))
+    }
+
+    fn declared_needs(&self, rollout: &Object) -> Vec<Need> {
+        let named = workload_ref(rollout).and_then(Result::ok);
+        Vec::from_iter(named.map(|(kind, name)| Need::named(kind, rollout.namespace(), name)))
+    }
+
+    fn declared(&self, rollout: &Object, objects: &Objects) -> Result<Vec<Object>, Refusal> {
+        Ok(vec![subject(rollout, objects)?.clone()])
+    }
+
+    fn access(&self) -> Vec<Access> {
+        vec![
+            Purpose::Find.takes(&["get", "list"], Kind::ROLLOUT),
+            Purpose::Compare.takes(&["get", "list"], Kind::REPLICA_SET),
+            Purpose::Compare.takes(&["get"], Kind::POD_TEMPLATE),
+            Purpose::Compare.takes(&["get"], Kind::DEPLOYMENT),
+            Purpose::Explain.takes(&["get", "list"], Kind::ANALYSIS_RUN),
+            Purpose::Explain.takes(&["list"], Kind::EXPERIMENT),
+            Purpose::Explain.takes(&["list"], Kind::EVENT),
+            Access { subresource: "status", ..Purpose::Retry.takes(&["patch"], Kind::ROLLOUT) },
+        ]
+    }
 }
 
-pub fn update(rollout: &Object) -> String {
-    rollout.text("/status/currentPodHash").unwrap_or_default().to_owned()
+fn current_hash(rollout: &Object) -> &str {
+    rollout.text("/status/currentPodHash").unwrap_or_default()
 }
 
-pub fn examine(rollout: &Object, objects: &Objects, cluster: &str, now: Timestamp) -> Option<Finding> {
-    if is_quiet(rollout) {
-        return None;
-    }
-    if !rollout.flag("/status/abort") {
-        return not_aborted(rollout, objects, now);
-    }
-    Some(aborted(rollout, objects, cluster).unwrap_or_else(Finding::Unprovable))
+fn by_hash(kind: Kind, rollout: &Object, hashes: &[&str]) -> Need {
+    Need::labelled(kind, rollout.namespace(), format!("{HASH} in ({})", hashes.join(",")))
+}
+
+fn both_replica_sets(rollout: &Object) -> Need {
+    let hashes = ["/status/currentPodHash", "/status/stableRS"].into_iter().filter_map(|pointer| rollout.text(pointer));
+    by_hash(Kind::REPLICA_SET, rollout, &Vec::from_iter(hashes))
 }
 
 fn not_aborted(rollout: &Object, objects: &Objects, now: Timestamp) -> Option<Finding> {
     let message = code(scrub(rollout.text("/status/message").unwrap_or_default()));
     let progressing = condition(rollout, "Progressing");
-    let promoted = rollout.text("/status/stableRS").is_some_and(|stable| stable == update(rollout));
+    let promoted = rollout.text("/status/stableRS").is_some_and(|stable| stable == current_hash(rollout));
     // The abort's phase and message outlast the retry that cleared it.
     let just_retried = progressing["reason"] == "RolloutAborted" || !rollout.at("/status/abortedAt").is_null();
     if rollout.text("/status/phase") == Some("Degraded") && !just_retried {
@@ -80,7 +153,7 @@ fn aborted(rollout: &Object, objects: &Objects, cluster: &str) -> Result<Finding
     if read::is_ahead(rollout, number(rollout, "/status/observedGeneration")) {
         return unsettled("it has changed since its abort, and the controller has not caught up");
     }
-    let failed_hash = update(rollout);
+    let failed_hash = current_hash(rollout);
     let Some(stable_hash) = rollout.text("/status/stableRS").filter(|stable| *stable != failed_hash) else {
         return Ok(Finding::NoRollback("it aborted on its stable version, so nothing was rolled back".into()));
     };
@@ -100,7 +173,7 @@ fn aborted(rollout: &Object, objects: &Objects, cluster: &str) -> Result<Finding
     }
 
     let stable = replica_sets::find(rollout, objects, stable_hash)?;
-    let rejected = replica_sets::find(rollout, objects, &failed_hash)?;
+    let rejected = replica_sets::find(rollout, objects, failed_hash)?;
     let [mut running, mut failed] = replica_sets::templates(rollout, [stable, rejected]);
     let mut remarks = Vec::from_iter(read::drop_restart(&mut running, &mut failed));
     if running == failed {
@@ -111,7 +184,7 @@ fn aborted(rollout: &Object, objects: &Objects, cluster: &str) -> Result<Finding
     if let Some(analysis) = &cause.analysis {
         let services = ["canary/canaryService", "blueGreen/previewService"];
         let services = services.iter().filter_map(|field| rollout.text(&format!("/spec/strategy/{field}")));
-        remarks.extend(triage::doubts(analysis, &change, services.chain([failed_hash.as_str()])));
+        remarks.extend(triage::doubts(analysis, &change, services.chain([failed_hash])));
     }
     let workload = rollout.reference();
     Ok(Finding::RolledBack(Box::new(Incident {

@@ -33,7 +33,7 @@ pub async fn watch(session: &Session, passes: &Passes) {
         while live.discover().await.is_err() {
             sleep(LONGEST_PAUSE).await;
         }
-        let places = detect::WORKLOADS.into_iter().flat_map(|kind| namespaces.iter().map(move |name| (kind, name)));
+        let places = detect::kinds().flat_map(|kind| namespaces.iter().map(move |name| (kind, name)));
         let discovery = async {
             loop {
                 sleep(DISCOVERY).await;
@@ -104,7 +104,7 @@ impl Followed {
                 let (known, name) = (self.known.get_or_insert_default(), workload.reference());
                 if detect::is_quiet(&workload) {
                     known.remove(&name).is_some()
-                } else if has_failed(&workload) || known.contains_key(&name) {
+                } else if detect::has_failed(&workload) || known.contains_key(&name) {
                     let digest = digest(&workload);
                     known.insert(name, digest) != Some(digest)
                 } else {
@@ -116,17 +116,10 @@ impl Followed {
     }
 }
 
-fn has_failed(workload: &Object) -> bool {
-    let stalled = |condition: &serde_json::Value| condition["type"] == "Stalled" && condition["status"] == "True";
-    workload.flag("/status/abort")
-        || workload.text("/status/phase") == Some("Failed")
-        || workload.items("/status/conditions").iter().any(stalled)
-}
-
 fn digest(workload: &Object) -> u64 {
     let mut hasher = DefaultHasher::new();
     (detect::update(workload), workload.text("/status/phase")).hash(&mut hasher);
-    if has_failed(workload) {
+    if detect::has_failed(workload) {
         for field in ["/metadata/generation", "/metadata/labels", "/metadata/annotations"] {
             workload.at(field).hash(&mut hasher);
         }

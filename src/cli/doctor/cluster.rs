@@ -72,15 +72,16 @@ fn answers(review: &Review) -> Check {
 /// A cluster needs one kind of each sort, and no more.
 fn definitions(live: &Live) -> [Check; 2] {
     let sorts = [
-        (detect::WORKLOADS, "rollbacks", "Argo Rollouts, Flagger or Flux's helm-controller", ""),
-        (APPS, "apps", "Argo CD or Flux", " If Argo CD runs in another cluster, set `cluster.hub`."),
+        (Vec::from_iter(detect::kinds()), "rollbacks", "Argo Rollouts, Flagger or Flux's helm-controller", ""),
+        (APPS.into(), "apps", "Argo CD or Flux", " If Argo CD runs in another cluster, set `cluster.hub`."),
     ];
     sorts.map(|(kinds, sort, controllers, more)| {
-        let served: Vec<_> = kinds.into_iter().filter(|kind| live.serves(*kind)).map(|kind| kind.name).collect();
+        let served: Vec<_> = kinds.iter().filter(|kind| live.serves(**kind)).map(|kind| kind.name).collect();
         if served.is_empty() {
             let fix =
                 format!("Point trueup at a cluster that runs {controllers}, and check `cluster.skip_kinds`.{more}");
-            Area::Cluster.failure(format!("trueup reads none of the CRDs {}", list(kinds.map(|kind| kind.name))), fix)
+            Area::Cluster
+                .failure(format!("trueup reads none of the CRDs {}", list(kinds.iter().map(|kind| kind.name))), fix)
         } else {
             Area::Cluster.ok(format!("CRDs for {sort}: {}", list(served)))
         }

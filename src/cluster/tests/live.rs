@@ -105,7 +105,7 @@ async fn what_is_forbidden_is_reported_and_never_taken_for_absent() {
     let about = |plural| seen.problems.iter().any(|problem| problem.contains(&format!("list the {plural}")));
     assert_eq!((about("canaries"), about("replicasets"), about("helmreleases")), (true, true, false));
     let covers = |kind| seen.covers(&ObjectRef::new(kind, "forbidden", "cart"));
-    assert_eq!(detect::WORKLOADS.map(covers), [true, false, false]);
+    assert_eq!([Kind::ROLLOUT, Kind::CANARY, Kind::HELM_RELEASE].map(covers), [true, false, false]);
     let assessment = assess(&seen, &config).remove(0);
     assert_eq!((assessment.decision, assessment.undecided), (Decision::Skip, true));
 }

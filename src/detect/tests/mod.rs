@@ -26,7 +26,7 @@ fn aborted() -> objects::Incident {
 fn finding(values: &[Value]) -> Option<Finding> {
     let objects: Objects = values.iter().cloned().map(Object::new).collect();
     let config = Config::default();
-    examine(workloads(&objects, &config).next().unwrap(), &objects, "prod", later(60))
+    Context::new(&objects, "prod", later(60)).examine(workloads(&objects, &config).next().unwrap())
 }
 
 #[track_caller]
