@@ -4,6 +4,7 @@ use globset::GlobBuilder;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Duration;
 use crate::model::RepoUrl;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +25,9 @@ pub struct PullRequestConfig {
     pub merge_method: MergeMethod,
     /// The most pull requests that one pass opens. The rest wait for the next pass.
     pub max_new: usize,
+    /// How long a proof stands while neither git nor the cluster changes. A chart's version range or a remote file can
+    /// move unseen for this long. `0s` proves every revert in every pass.
+    pub prove_again_after: Duration,
     pub templates: TemplatesConfig,
 }
 
@@ -37,6 +41,7 @@ impl Default for PullRequestConfig {
             auto_merge: false,
             merge_method: MergeMethod::Squash,
             max_new: 20,
+            prove_again_after: Duration::seconds(6 * 60 * 60),
             templates: TemplatesConfig::default(),
         }
     }

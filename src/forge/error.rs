@@ -37,6 +37,12 @@ impl Error {
         self.failure() != Failure::Permanent
     }
 
+    /// Whether the credentials do not reach the repository. An organisation with an IP allow list answers with 403,
+    /// even for a public one.
+    pub fn is_closed_to_us(&self) -> bool {
+        matches!(self, Self::NotInstalled(_) | Self::Status { status: 403 | 404, failure: Failure::Permanent, .. })
+    }
+
     pub fn is_lost_lease(&self) -> bool {
         matches!(self, Self::Git(git::Error::Moved))
     }

@@ -49,6 +49,11 @@ impl Mirror {
         lock(&self.store).clone()
     }
 
+    /// Whether more than its list of refs was asked for.
+    pub fn was_read(&self) -> bool {
+        self.progress.try_lock().is_ok_and(|progress| !progress.depths.is_empty())
+    }
+
     /// As they were when this pass first asked.
     pub fn refs(&self) -> Result<&Refs, Error> {
         self.refs.get_or_init(|| self.remote.list()).as_ref().map_err(Clone::clone)

@@ -1,6 +1,6 @@
 //! Every repository as one pass sees it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -9,6 +9,7 @@ use git2::{ObjectType, Oid};
 use super::local::Local;
 use super::mirror::Mirror;
 use super::objects::{Objects, commit_id, oid};
+use super::revision::Target;
 use super::walk::{self, Search};
 use super::{Client, Error, SetupError, lock};
 use crate::model::text::code;
@@ -19,6 +20,7 @@ pub struct Repositories {
     pub(super) client: Arc<Client>,
     local: Option<Local>,
     mirrors: Mutex<HashMap<String, Arc<Mirror>>>,
+    resolved: Mutex<BTreeSet<Revision>>,
 }
 
 /// One commit, and the means to reach its ancestors.
@@ -39,7 +41,7 @@ impl Reader<'_> {
 impl Repositories {
     /// A new pass, which lists each repository anew.
     pub fn new(client: &Arc<Client>) -> Self {
-        Self { client: client.clone(), local: None, mirrors: Mutex::default() }
+        Self { client: client.clone(), local: None, mirrors: Mutex::default(), resolved: Mutex::default() }
     }
 
     /// Lets this checkout stand for the repository that its `origin` names.
@@ -53,6 +55,22 @@ impl Repositories {
     pub fn of_checkout(directory: &Path) -> Self {
         let client = Client::new(&crate::config::Config::default(), None).expect("the defaults are valid");
         Self::new(&client).with_checkout(directory).expect("a checkout with an origin and a commit")
+    }
+
+    /// The revisions that were asked for, of any repository, and that can move.
+    pub fn resolved(&self) -> BTreeSet<Revision> {
+        lock(&self.resolved).clone()
+    }
+
+    /// The commit that each revision names in the server's list of refs. It fetches nothing.
+    pub fn listed(&self, repo: &RepoUrl, revisions: &BTreeSet<Revision>) -> Result<Vec<Option<CommitId>>, Error> {
+        let mirror = self.mirror(repo)?;
+        let refs = mirror.refs()?;
+        let commit = |revision| match refs.find(revision)? {
+            Target::Ref(_, id) => Some(commit_id(id)),
+            Target::Digits(_) => None,
+        };
+        Ok(revisions.iter().map(commit).collect())
     }
 
     /// All spellings and aliases of a repository on the forge are one. Elsewhere, another port is another server.
@@ -106,7 +124,7 @@ impl Repositories {
 impl Drop for Repositories {
     fn drop(&mut self) {
         // The copies must be released before they can be deleted.
-        if lock(&self.mirrors).drain().count() > 0 {
+        if lock(&self.mirrors).drain().filter(|(_, mirror)| mirror.was_read()).count() > 0 {
             self.client.cache.trim();
         }
     }
@@ -114,6 +132,9 @@ impl Drop for Repositories {
 
 impl Git for Repositories {
     fn resolve(&self, repo: &RepoUrl, revision: &Revision) -> Result<Checkout, Refusal> {
+        if !matches!(revision, Revision::Commit(_)) {
+            lock(&self.resolved).insert(revision.clone());
+        }
         let (branch, id) = match self.local_for(repo).and_then(|local| local.resolve(revision)) {
             Some(found) => found,
             None => {

@@ -10,7 +10,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{CommitId, Edit, Fingerprint, HIDDEN, ObjectRef, Revert};
+use crate::model::{CommitId, Edit, Fingerprint, HIDDEN, LastProof, ObjectRef, Revert};
 use crate::yaml;
 
 const OPENING: &str = "<!-- trueup:v1 ";
@@ -118,6 +118,9 @@ pub struct Marker {
     pub touched: bool,
     /// Why trueup closed the pull request.
     pub withdrawn: Option<String>,
+    /// Lets a pass in which nothing has changed do without the proof.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_proof: Option<LastProof>,
 }
 
 impl Marker {

@@ -209,6 +209,7 @@ fn refresh(
         pending: old.pending || (auto_merge && !old.auto_merge),
         touched: false,
         withdrawn: None,
+        last_proof: old.last_proof.clone(),
     };
     let replace = (content != proposal.content).then(|| commit.clone());
     let due = replace.is_some() || marker.pending || marker != *old;

@@ -1,5 +1,6 @@
 //! The words that every other module shares.
 
+mod basis;
 mod cause;
 mod command;
 mod image;
@@ -15,6 +16,7 @@ mod secrets;
 pub mod text;
 mod workspace;
 
+pub use basis::*;
 pub use cause::*;
 pub use command::*;
 pub use image::*;

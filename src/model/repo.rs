@@ -27,7 +27,8 @@ impl fmt::Display for CommitId {
 }
 
 /// What an app asks of a repository.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Revision {
     DefaultBranch,
     /// Argo CD's `targetRevision`: a full commit id, a semver range of tags, a branch or tag, or a short id.

@@ -1,6 +1,6 @@
 //! What a revert changes, and what its reviewer should know.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Bytes, Checkout, Commit, ObjectRef, Secrets};
 
@@ -13,7 +13,7 @@ pub struct FileChange {
 }
 
 /// One changed value or run of lines, for display. `from` is empty for an addition and `to` for a removal.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edit {
     pub path: String,
     pub line: usize,

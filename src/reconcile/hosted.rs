@@ -6,16 +6,17 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 
+use super::batch::Round;
 use super::proved::Proved;
 use super::publish::{Failure, Fate, Published, Publisher, Remote, Result, Tip};
 use super::reading::Reading;
-use super::{Mode, Round, Session, blocking};
+use super::{Mode, Session, blocking};
 use crate::forge::{self, AutoMerge, Credential, Forge, NewPull};
 use crate::git::{self, Repositories};
 use crate::lifecycle::branch::{self, Trailers};
 use crate::lifecycle::{Head, Marker, Member, Notice, Policy, Pull, Standing, State};
-use crate::model::{CommitId, RepoUrl};
-use crate::report::{self, Prose, Templates};
+use crate::model::{Basis, CommitId, RepoUrl};
+use crate::report::{self, Prose, PullStatus, Templates};
 
 /// How far before a rollback closed pull requests are searched for its members. Those on its own branch names are
 /// found at any age.
@@ -35,19 +36,40 @@ pub async fn publish(session: &Session, readings: &[Reading<'_>], repo: RepoUrl,
         let (fates, errors) = (vec![Fate::Failed; proved.len()], vec![Failure::from(error).to_string()]);
         return Done { repo, proved, published: Published { fates, errors, ..Published::default() } };
     }
+    let basis = round.basis.as_ref();
+    let hosted = Hosted { session, forge, git: &round.git, readings, repo: &repo, proved: &proved, basis };
     let publisher = Publisher {
-        remote: &Hosted { session, forge, git: &round.git, readings, repo: &repo, proved: &proved },
+        remote: &hosted,
         proposals: &proved.iter().map(Proved::proposal).collect::<Vec<_>>(),
         policy: Policy {
             auto_merge: settings.auto_merge && !settings.draft,
             decorate: !settings.labels.is_empty() || !settings.reviewers.is_empty(),
         },
         allowance: round.allowance,
-        may_split: round.is_first,
+        may_split: round.may_split,
         dry_run: session.mode != Mode::Write,
     };
     let published = publisher.publish().await;
+    if let Err(failure) = hosted.note_proofs(&published).await {
+        tracing::warn!("{repo}: the next pass proves its reverts again, because a marker was not written: {failure}");
+    }
     Done { repo, proved, published }
+}
+
+/// trueup's open pull requests.
+pub async fn open_pulls(forge: &dyn Forge, repo: &RepoUrl) -> Result<Vec<Pull>> {
+    own(forge, repo, forge.open_pulls(repo).await?).await
+}
+
+/// Anyone can open a pull request that looks like trueup's, but not from one of its branches with write access.
+async fn own(forge: &dyn Forge, repo: &RepoUrl, pulls: Vec<forge::Pull>) -> Result<Vec<Pull>> {
+    let mut own = Vec::new();
+    for pull in pulls.into_iter().filter(|pull| pull.branch.starts_with(branch::PREFIX) && !pull.from_fork) {
+        let trusted = forge.is_trusted(repo, &pull).await?;
+        let marker = Marker::read(&pull.body).filter(|marker| trusted && marker.branch == pull.branch);
+        own.push(Pull { trusted, ..convert(pull, marker) });
+    }
+    Ok(own)
 }
 
 async fn warn_of_idle_checks(
@@ -92,6 +114,7 @@ struct Hosted<'a> {
     readings: Vec<&'a Reading<'a>>,
     repo: &'a RepoUrl,
     proved: &'a [Proved],
+    basis: Option<&'a Basis>,
 }
 
 impl Hosted<'_> {
@@ -104,7 +127,7 @@ impl Hosted<'_> {
     }
 
     fn prose(&self, proposal: usize, marker: &Marker) -> Prose {
-        self.templates().pull_request(&self.proved[proposal].case(marker.earlier.as_ref()), marker)
+        self.templates().pull_request(&self.proved[proposal].case(marker.earlier.as_ref()), &self.with_proof(marker))
     }
 
     async fn in_git<T: Send + 'static>(&self, work: impl FnOnce(&Repositories, &RepoUrl) -> T + Send + 'static) -> T {
@@ -112,15 +135,33 @@ impl Hosted<'_> {
         blocking(move || work(&git, &repo)).await
     }
 
-    /// Anyone can open a pull request that looks like trueup's, but not from one of its branches with write access.
     async fn own(&self, pulls: Vec<forge::Pull>) -> Result<Vec<Pull>> {
-        let mut own = Vec::new();
-        for pull in pulls.into_iter().filter(|pull| pull.branch.starts_with(branch::PREFIX) && !pull.from_fork) {
-            let trusted = self.forge.is_trusted(self.repo, &pull).await?;
-            let marker = Marker::read(&pull.body).filter(|marker| trusted && marker.branch == pull.branch);
-            own.push(Pull { trusted, ..convert(pull, marker) });
+        own(self.forge, self.repo, pulls).await
+    }
+
+    /// The marker with this round's proof, if that is what it proposes.
+    fn with_proof(&self, marker: &Marker) -> Marker {
+        let proved = self.basis.and_then(|_| self.proved.iter().find(|one| one.proposal() == marker.proposal));
+        let last_proof = proved.zip(self.basis).and_then(|(one, basis)| one.last_proof(basis, marker.earlier.as_ref()));
+        Marker { last_proof, ..marker.clone() }
+    }
+
+    /// Tells the next pass which pull requests were proved again and needed no change. After an error, one that looks
+    /// unchanged may still be waiting for its change.
+    async fn note_proofs(&self, published: &Published) -> Result<()> {
+        let is_done = published.errors.is_empty() && !published.fates.contains(&Fate::ProveAgain);
+        for fate in published.fates.iter().filter(|_| is_done) {
+            let Fate::Pull(PullStatus::Unchanged, pull) = fate else { continue };
+            let Some(old) = &pull.marker else { continue };
+            let new = self.with_proof(old);
+            if new.last_proof.is_some() && new != *old {
+                let fresh = self.fresh(pull).await?;
+                if fresh.state == forge::State::Open && Marker::read(&fresh.body).as_ref() == Some(old) {
+                    self.forge.update(self.repo, &fresh, &fresh.title, &new.stamp(&fresh.body)).await?;
+                }
+            }
         }
-        Ok(own)
+        Ok(())
     }
 
     /// A person may have edited the description since the pass listed it.
@@ -175,9 +216,7 @@ impl Remote for Hosted<'_> {
     async fn open(&self) -> Result<Option<Vec<Pull>>> {
         match self.forge.open_pulls(self.repo).await {
             // Apps also name other people's charts, and repositories that this token was never meant for.
-            Err(error @ (forge::Error::NotInstalled(_) | forge::Error::Status { status: 404, .. }))
-                if self.proved.is_empty() =>
-            {
+            Err(error) if error.is_closed_to_us() && self.proved.is_empty() => {
                 tracing::warn!(
                     "{} is left out: {error}. `pull_request.repositories` can leave it out quietly.",
                     self.repo
@@ -257,7 +296,7 @@ impl Remote for Hosted<'_> {
     async fn mark(&self, pull: &Pull, marker: &Marker) -> Result<()> {
         let fresh = self.fresh(pull).await?;
         if fresh.state == forge::State::Open {
-            self.forge.update(self.repo, &fresh, &fresh.title, &marker.stamp(&fresh.body)).await?;
+            self.forge.update(self.repo, &fresh, &fresh.title, &self.with_proof(marker).stamp(&fresh.body)).await?;
         }
         Ok(())
     }

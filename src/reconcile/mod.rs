@@ -5,117 +5,43 @@
 //!                       ├──── retry → ledger → status patch
 //!                       └──── revert → trace → search ⇄ prove → publish
 //! ```
+//!
+//! The clusters are read once. The reverts are then found and published in batches, which share no repository and do
+//! not wait for each other.
 
 mod audit;
+mod basis;
+mod batch;
 mod hosted;
+mod idle;
 mod outcome;
 mod proved;
+mod proving;
 mod publish;
 mod reading;
+mod readings;
 pub mod retry;
 mod session;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 pub use audit::audit;
 use futures::future::join_all;
-use futures::{StreamExt, stream};
-use jiff::Timestamp;
-use outcome::Outcome;
-use publish::Fate;
-use reading::Reading;
+pub use idle::Recall;
+pub use readings::Readings;
 pub use session::{Mode, Session};
 
-use crate::cluster::Cluster;
-use crate::decide;
-use crate::git::Repositories;
-use crate::lifecycle::Member;
-use crate::model::RepoUrl;
 use crate::report::Pass;
 
-/// How often one pass proves a revert whose base keeps moving.
-const ROUNDS: usize = 4;
-const REPOSITORIES_AT_ONCE: usize = 8;
-
-/// One try at proving and publishing, on one view of git.
-struct Round<'a> {
-    is_first: bool,
-    git: Arc<Repositories>,
-    /// How many more pull requests the pass may open.
-    allowance: &'a AtomicUsize,
-}
-
-/// What a round leaves for the next.
-#[derive(Default)]
-struct Again {
-    /// Their reverts are proved anew.
-    repositories: BTreeSet<RepoUrl>,
-    /// Rollbacks with different numbers share no proof.
-    apart: BTreeMap<Member, u64>,
-}
-
 pub async fn reconcile(session: &Session) -> Pass {
-    let mut outcome = Outcome::default();
-
-    session.progress("reading the cluster");
-    let mut readings = Vec::new();
-    for reading in join_all(session.clusters.iter().flatten().map(|cluster| read(session, cluster))).await {
-        match reading {
-            Ok(reading) => readings.push(reading),
-            Err(error) => outcome.errors.push(error),
-        }
-    }
-
-    let allowance = AtomicUsize::new(session.config.pull_request.max_new);
-    let mut again = Again::default();
-    for number in 0..ROUNDS {
-        let round = Round { is_first: number == 0, git: session.repositories(), allowance: &allowance };
-        join_all(readings.iter_mut().map(|reading| reading.search(session, &round.git, &again))).await;
-        if session.mode != Mode::Local {
-            publish(session, &readings, &round, &mut again, &mut outcome).await;
-        }
-        if again.repositories.is_empty() {
-            break;
-        }
-    }
-    outcome.into_pass(session, &readings)
-}
-
-async fn read<'a>(session: &Session, cluster: &'a Cluster) -> Result<Reading<'a>, String> {
-    let seen = cluster.observe().await.map_err(|error| error.to_string())?;
-    let now = Timestamp::now();
-    let mut assessments = decide::assess(&seen, cluster.config(), now);
-    let unnamed = if session.mode == Mode::Local { None } else { cluster.ensure_named(&seen).err() };
-    let mut problems: Vec<_> = seen.problems.iter().cloned().chain(unnamed.iter().map(ToString::to_string)).collect();
-    if session.mode == Mode::Write {
-        problems.extend(retry::advance(cluster, &seen, &mut assessments, cluster.config(), now).await);
-    }
-    Ok(Reading { problems, named: unnamed.is_none(), ..Reading::new(cluster, seen, assessments) })
-}
-
-async fn publish(
-    session: &Session,
-    readings: &[Reading<'_>],
-    round: &Round<'_>,
-    again: &mut Again,
-    outcome: &mut Outcome,
-) {
-    let mut repositories = std::mem::take(&mut again.repositories);
-    if round.is_first {
-        repositories.extend(readings.iter().flat_map(|reading| reading.repositories(session)));
-        session.progress("checking pull requests");
-    }
-    let work: Vec<_> = repositories.into_iter().map(|repo| hosted::publish(session, readings, repo, round)).collect();
-    let mut work = stream::iter(work).buffer_unordered(REPOSITORIES_AT_ONCE);
-    while let Some(mut done) = work.next().await {
-        if done.published.fates.contains(&Fate::ProveAgain) {
-            again.repositories.insert(done.repo.clone());
-            again.apart.append(&mut done.published.apart);
-        }
-        outcome.record(done);
-    }
+    let readings = Arc::new(Readings::take(session).await);
+    // A plan or a dry run is there to show the edit, which only a proof holds.
+    let recall = if session.mode == Mode::Write { Recall::Markers } else { Recall::Nothing };
+    let batches = readings.batches(session, &BTreeSet::new());
+    let work = batches.iter().map(|batch| session.in_turn(batch.work(session, session.repositories(), &recall)));
+    let parts = join_all(work).await;
+    readings.report(session, parts.iter().map(|worked| &worked.pass))
 }
 
 /// Runs git and the render tools off the async threads.

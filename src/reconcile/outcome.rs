@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 
 use super::hosted::Done;
+use super::idle::Unchanged;
 use super::publish::Fate;
 use super::reading::{Found, Reading, Workload, member};
 use super::{Mode, Session};
@@ -18,7 +19,6 @@ const SOON: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Default)]
 pub struct Outcome {
-    pub errors: Vec<String>,
     repositories: BTreeMap<RepoUrl, Repository>,
 }
 
@@ -62,15 +62,19 @@ impl Outcome {
         self.repositories.insert(repo, Repository { fates, pulls, errors: published.errors });
     }
 
-    pub fn into_pass(mut self, session: &Session, readings: &[Reading]) -> Pass {
+    /// With an entry for each of the `wanted` workloads.
+    pub fn into_pass(self, session: &Session, readings: &[Reading], wanted: &dyn Fn(&Workload) -> bool) -> Pass {
         let mut pass = Pass { dry_run: session.mode != Mode::Write, ..Pass::default() };
-        pass.errors.extend(session.clusters.iter().filter_map(|cluster| Some(cluster.as_ref().err()?.to_string())));
-        pass.errors.append(&mut self.errors);
         for reading in readings {
-            pass.clusters.push(reading.seen.identity.clone());
-            pass.errors.extend(reading.problems.iter().cloned());
-            let entries = reading.workloads.values().filter_map(|workload| self.entry(session, reading, workload));
-            pass.rollbacks.extend(entries.map(Mask::entry));
+            for workload in reading.workloads.values().filter(|workload| wanted(workload)) {
+                pass.rollbacks.extend(self.entry(session, reading, workload).map(Mask::entry));
+                if let Some(Found::Open(open)) = &workload.found
+                    && let report = unchanged(open)
+                    && !pass.pull_requests.contains(&report)
+                {
+                    pass.pull_requests.push(report);
+                }
+            }
         }
         for (repo, repository) in self.repositories {
             pass.errors.extend(repository.errors.iter().map(|error| format!("{repo}: {error}")));
@@ -80,10 +84,7 @@ impl Outcome {
             pass.pull_requests.extend(repository.pulls);
             pass.repositories.push(repo);
         }
-        let unlisted =
-            readings.iter().flat_map(|reading| reading.workloads.values()).filter_map(|one| one.assessment.due);
-        pass.next_due = pass.rollbacks.iter().filter_map(|entry| entry.due).chain(unlisted).min();
-        pass.disagreeing_since = pass.rollbacks.iter().filter_map(|entry| entry.disagreeing_since).min();
+        pass.next_due = pass.rollbacks.iter().filter_map(|entry| entry.due).min();
         pass
     }
 
@@ -115,8 +116,30 @@ impl Outcome {
                     (Ok(()), None) => entry,
                 }
             }
-            (_, None) => entry,
+            (_, Some(Found::Open(open))) => as_last_proved(entry, open),
+            (Decision::Revert, None) => {
+                Entry { action: Action::Wait, reason: "its revert is being proved".into(), ..entry }
+            }
+            (_, None | Some(Found::Elsewhere)) => entry,
         })
+    }
+}
+
+fn unchanged(Unchanged { repo, pull, .. }: &Unchanged) -> PullReport {
+    let (number, url) = (Some(pull.number), Some(pull.url.clone()));
+    PullReport { repository: repo.clone(), status: PullStatus::Unchanged, number, url, reason: None }
+}
+
+fn as_last_proved(entry: Entry, Unchanged { repo, pull, proof }: &Unchanged) -> Entry {
+    // Only a process that makes one pass reads its proofs from markers, so these few bytes are never missed.
+    let warning = |(code, text): &(String, String)| Warning { code: code.clone().leak(), text: text.clone() };
+    Entry {
+        repository: Some(repo.clone()),
+        branch: pull.marker.as_ref().map(|marker| marker.proposal.base.clone()),
+        edits: proof.edits.clone(),
+        warnings: proof.warnings.iter().map(warning).collect(),
+        pull_request: Some(pull.url.clone()),
+        ..entry
     }
 }
 

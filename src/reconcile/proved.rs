@@ -7,9 +7,12 @@ use sha2::{Digest, Sha256};
 
 use super::reading::{Reading, member};
 use crate::lifecycle::{Earlier, FailedValue, Proposal};
-use crate::model::{FileChange, RepoUrl, Warning};
+use crate::model::{Basis, FileChange, LastProof, RepoUrl, Warning};
 use crate::prove::Proof;
 use crate::report::{self, Case, Incident, Mask};
+
+/// The marker shares the description's limit. A larger revert is proved in every pass.
+const LARGEST_LAST_PROOF: usize = 12 << 10;
 
 pub struct Proved {
     pub proof: Arc<Proof>,
@@ -73,6 +76,14 @@ impl Proved {
             shipped: revert.findings.shipped.as_ref().map(|commit| commit.id.clone()),
             warnings: self.warnings.iter().map(|warning| warning.code.into()).collect(),
         }
+    }
+
+    pub fn last_proof(&self, basis: &Basis, earlier: Option<&Earlier>) -> Option<LastProof> {
+        let mask = Mask::new(self.incidents.iter().map(Arc::as_ref), Some(self.proof.revert()));
+        let warnings = mask.warnings(&self.case(earlier).warnings).into_iter().map(|it| (it.code.into(), it.text));
+        let (edits, warnings) = (mask.revert(self.proof.revert()).edits, warnings.collect());
+        let proof = LastProof { basis: basis.clone(), edits, warnings };
+        serde_json::to_vec(&proof).is_ok_and(|json| json.len() <= LARGEST_LAST_PROOF).then_some(proof)
     }
 
     pub fn case<'a>(&'a self, earlier: Option<&'a Earlier>) -> Case<'a> {

@@ -5,19 +5,18 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Again, Session, blocking};
+use super::idle::Unchanged;
 use crate::cluster::{self, Cluster};
-use crate::config::Config;
 use crate::decide::{self, Assessment, Decision, Observation};
-use crate::git::Repositories;
+use crate::detect;
 use crate::lifecycle::{Member, Standing};
 use crate::model::text::code;
 use crate::model::{ObjectRef, Refusal, RepoUrl, Rollback};
 use crate::prove::Proof;
 use crate::report::{Incident, Retry};
-use crate::search::{self, Outcome, World};
-use crate::{detect, trace};
 
+/// Each batch has a copy of its own.
+#[derive(Clone)]
 pub struct Reading<'a> {
     pub cluster: &'a Cluster,
     pub seen: Arc<Observation>,
@@ -27,8 +26,9 @@ pub struct Reading<'a> {
     pub named: bool,
 }
 
+#[derive(Clone)]
 pub struct Workload {
-    pub assessment: Assessment,
+    pub assessment: Arc<Assessment>,
     pub incident: Option<Arc<Incident>>,
     /// Only for a revert.
     pub found: Option<Found>,
@@ -40,9 +40,29 @@ pub enum Found {
     /// git no longer holds the failed version.
     Skip(String),
     Refuse(Refusal),
+    /// An earlier pass proved it, and its pull request needs nothing.
+    Open(Arc<Unchanged>),
+    /// Another batch looks for it.
+    Elsewhere,
+}
+
+impl Found {
+    /// Whether it holds for as long as the clusters and these repositories stay as they are.
+    pub fn lasts(&self, watched: &BTreeSet<RepoUrl>) -> bool {
+        match self {
+            Self::Proved(proof) => watched.contains(&proof.revert().base.repo),
+            Self::Refuse(refusal) => !refusal.code.is_transient(),
+            Self::Skip(_) | Self::Open(_) | Self::Elsewhere => true,
+        }
+    }
 }
 
 impl Workload {
+    pub fn to_revert(&self) -> Option<(Member, &Rollback)> {
+        let incident = self.incident.as_ref().filter(|_| self.assessment.decision == Decision::Revert)?;
+        Some((member(incident), &incident.rollback))
+    }
+
     pub fn proof(&self) -> Option<&Arc<Proof>> {
         if let Some(Found::Proved(proof)) = &self.found { Some(proof) } else { None }
     }
@@ -61,65 +81,10 @@ impl<'a> Reading<'a> {
                 let (cluster, remarks) = (seen.identity.clone(), assessment.remarks.clone());
                 Arc::new(Incident { cluster, rollback, retries: retries.collect(), remarks })
             });
-            (assessment.workload.clone(), Workload { assessment, incident, found: None })
+            (assessment.workload.clone(), Workload { assessment: assessment.into(), incident, found: None })
         };
         let workloads = assessments.into_iter().map(workload).collect();
         Self { cluster, seen: seen.into(), workloads, problems: Vec::new(), named: true }
-    }
-
-    /// Looks for each revert that it has not looked for yet, or that an earlier round could not publish.
-    pub(super) async fn search(&mut self, session: &Session, git: &Arc<Repositories>, again: &Again) {
-        let mut groups: BTreeMap<Option<&u64>, Vec<&mut Workload>> = BTreeMap::new();
-        for workload in self.workloads.values_mut().filter(|one| one.assessment.decision == Decision::Revert) {
-            let is_due = workload.found.is_none()
-                || workload.proof().is_some_and(|proof| again.repositories.contains(&proof.revert().base.repo));
-            if let (Some(incident), true) = (&workload.incident, is_due) {
-                groups.entry(again.apart.get(&member(incident))).or_default().push(workload);
-            }
-        }
-        for group in groups.into_values() {
-            Self::search_together(session, git, &self.seen, self.cluster.config(), group).await;
-        }
-    }
-
-    async fn search_together(
-        session: &Session,
-        git: &Arc<Repositories>,
-        seen: &Arc<Observation>,
-        config: &Config,
-        group: Vec<&mut Workload>,
-    ) {
-        let (mut due, rollbacks): (Vec<_>, Vec<_>) = (group.into_iter())
-            .filter_map(|workload| Some((&mut workload.found, workload.assessment.rollback.clone()?)))
-            .unzip();
-        match rollbacks.as_slice() {
-            [only] => session.progress(&format!("proving a revert of {}", only.workload)),
-            several => session.progress(&format!("proving reverts of {} workloads", several.len())),
-        }
-        let (seen, git, tools, config) = (seen.clone(), git.clone(), session.tools.clone(), config.clone());
-        let search = move || {
-            search::reverts(
-                &World { cluster: &seen.objects, git: &*git, renderer: &*tools, config: &config },
-                &rollbacks,
-            )
-        };
-        for verdict in blocking(search).await {
-            let found = match verdict.outcome {
-                Outcome::Revert(proof) => Found::Proved(proof.into()),
-                Outcome::Skip(reason) => Found::Skip(reason),
-                Outcome::Refuse(refusal) => Found::Refuse(refusal),
-            };
-            verdict.rollbacks.into_iter().for_each(|index| *due[index] = Some(found.clone()));
-        }
-    }
-
-    /// Those that may hold, or need, a pull request for this cluster.
-    pub fn repositories(&self, session: &Session) -> BTreeSet<RepoUrl> {
-        let mut repositories = trace::repositories(&self.seen.objects, self.cluster.config());
-        repositories
-            .extend(self.workloads.values().filter_map(Workload::proof).map(|proof| proof.revert().base.repo.clone()));
-        repositories.retain(|repo| session.may_publish(repo).is_ok());
-        repositories
     }
 
     pub fn update(&self, workload: &ObjectRef) -> String {
@@ -147,6 +112,7 @@ impl<'a> Reading<'a> {
             (None, _) if !assessment.undecided => {
                 format!("{} is no longer rolled back: {}.", name(), assessment.reason)
             }
+            (_, Some(Found::Open(_) | Found::Elsewhere)) => return Standing::Unknown,
             (_, None) => return Standing::InFlight(self.update(&member.workload)),
             // What could not be read may be the very thing that the search missed.
             (_, Some(Found::Refuse(refusal))) if refusal.code.is_transient() || !self.seen.problems.is_empty() => {

@@ -2,6 +2,9 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
 
 use crate::cluster::{self, Cluster};
 use crate::config::Config;
@@ -10,6 +13,10 @@ use crate::git::{self, Repositories, SetupError};
 use crate::model::text::code;
 use crate::model::{Code, Refusal, RepoUrl};
 use crate::render::Tools;
+
+const BATCHES_AT_ONCE: usize = 8;
+/// After this a batch no longer counts, so that the slow ones cannot take every turn.
+const TURN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -31,6 +38,7 @@ pub struct Session {
     pub on_progress: Box<dyn Fn(&str) + Send + Sync>,
     git: Arc<git::Client>,
     checkout: Option<Arc<Repositories>>,
+    turns: Semaphore,
 }
 
 impl Session {
@@ -58,12 +66,25 @@ impl Session {
             on_progress: Box::new(|_| {}),
             git,
             checkout,
+            turns: Semaphore::new(BATCHES_AT_ONCE),
         })
     }
 
     /// A fresh view of every branch. That of a checkout is the one it had at the start.
     pub fn repositories(&self) -> Arc<Repositories> {
         self.checkout.clone().unwrap_or_else(|| Repositories::new(&self.git).into())
+    }
+
+    /// Does a batch's work once there is room for it.
+    pub async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
+        let turn = self.turns.acquire().await;
+        let mut work = std::pin::pin!(work);
+        let early = tokio::time::timeout(TURN, &mut work).await;
+        drop(turn);
+        match early {
+            Ok(done) => done,
+            Err(_) => work.await,
+        }
     }
 
     pub(super) fn progress(&self, what: &str) {

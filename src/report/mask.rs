@@ -51,7 +51,7 @@ impl Mask {
         Entry {
             reason: mask.0.hide(&entry.reason),
             next_step: entry.next_step.as_deref().map(|step| mask.0.hide(step)),
-            edits: revert.as_ref().map(|revert| revert.edits.clone()).unwrap_or_default(),
+            edits: revert.as_ref().map(|revert| revert.edits.clone()).unwrap_or(entry.edits),
             warnings: mask.warnings(&entry.warnings),
             revert: revert.map(Into::into),
             ..entry
@@ -76,7 +76,7 @@ impl Mask {
         shown
     }
 
-    fn warnings(&self, warnings: &[Warning]) -> Vec<Warning> {
+    pub fn warnings(&self, warnings: &[Warning]) -> Vec<Warning> {
         let mut shown = warnings.to_vec();
         shown.iter_mut().for_each(|warning| warning.text = self.0.hide(&warning.text));
         shown

@@ -25,7 +25,7 @@ pub use helm::web_url;
 pub use job::*;
 pub use owner::owner;
 pub use plan::{Layout, Plan};
-pub use scope::repositories;
+pub use scope::{lineage, named_by, repositories, with_sources};
 
 use crate::config::Config;
 use crate::model::text::code;

@@ -13,22 +13,44 @@ use crate::model::{Json, Kind, Object, Objects, RepoUrl};
 pub fn repositories(cluster: &Objects, config: &Config) -> BTreeSet<RepoUrl> {
     let apps =
         [Kind::APPLICATION, Kind::KUSTOMIZATION, Kind::HELM_RELEASE].into_iter().flat_map(|kind| cluster.of(kind));
-    let mut due: Vec<Object> = apps.filter(|app| in_scope(app, config)).cloned().collect();
-    let (mut seen, mut urls) = (HashSet::new(), BTreeSet::new());
+    let apps = apps.filter(|app| in_scope(app, config)).cloned().collect();
+    named_by(&follow(cluster, apps, |object| owner(cluster, object, config).ok().flatten()))
+}
+
+/// A live object, the apps above it, and what those refer to.
+pub fn lineage(cluster: &Objects, object: &Object, config: &Config) -> Vec<Object> {
+    follow(cluster, vec![object.clone()], |object| owner(cluster, object, config).ok().flatten())
+}
+
+/// An app and what it refers to.
+pub fn with_sources(cluster: &Objects, app: &Object) -> Vec<Object> {
+    follow(cluster, vec![app.clone()], |_| None)
+}
+
+fn follow(cluster: &Objects, mut due: Vec<Object>, parent: impl Fn(&Object) -> Option<Object>) -> Vec<Object> {
+    let (mut seen, mut found) = (HashSet::new(), Vec::new());
     while let Some(object) = due.pop() {
-        if !seen.insert(object.reference()) {
-            continue;
+        if seen.insert(object.reference()) {
+            due.extend(flux::upstream(&object, cluster).into_iter().cloned());
+            due.extend(parent(&object));
+            found.push(object);
         }
+    }
+    found
+}
+
+/// The git repositories that these apps and sources name themselves.
+pub fn named_by(objects: &[Object]) -> BTreeSet<RepoUrl> {
+    let mut urls = BTreeSet::new();
+    for object in objects {
         if object.is(Kind::APPLICATION) {
-            let in_git = argocd::sources(&object).iter().filter(|source| !argocd::is_packaged(source));
+            let in_git = argocd::sources(object).iter().filter(|source| !argocd::is_packaged(source));
             urls.extend(in_git.filter_map(|source| source.text("/repoURL")).map(String::from));
         } else if object.is(Kind::APPLICATION_SET) {
             generator_repositories(object.at("/spec/generators"), &mut urls);
-        } else {
-            urls.extend(object.text("/spec/url").filter(|_| object.is(Kind::GIT_REPOSITORY)).map(String::from));
-            due.extend(flux::upstream(&object, cluster).into_iter().cloned());
+        } else if object.is(Kind::GIT_REPOSITORY) {
+            urls.extend(object.text("/spec/url").map(String::from));
         }
-        due.extend(owner(cluster, &object, config).ok().flatten());
     }
     urls.iter().filter(|url| !url.contains("{{")).filter_map(|url| RepoUrl::parse(url)).collect()
 }

@@ -41,6 +41,8 @@ pub struct Published {
     pub errors: Vec<String>,
     /// With any of these nothing was written: see [`lifecycle::apart`].
     pub apart: BTreeMap<Member, u64>,
+    /// Those of the pull requests that were open.
+    pub members: Vec<Member>,
 }
 
 pub struct Publisher<'a> {
@@ -65,6 +67,8 @@ impl Publisher<'_> {
     }
 
     async fn carry_out(&self, survey: &Survey, done: &mut Published) {
+        let markers = survey.open.iter().filter_map(|(pull, _)| pull.marker.as_ref());
+        done.members = markers.flat_map(|marker| marker.proposal.members.clone()).collect();
         let standing = |member: &Member| self.remote.standing(member);
         let situation = Situation {
             proposals: self.proposals,

@@ -85,7 +85,8 @@ fn a_declined_revert_stays_closed(story: Story) {
 fn the_edit_follows_the_base_only_when_its_file_changes(story: Story) {
     let pull = story.opened();
     story.repo.commit("Take notes", &[("NOTES", "unrelated\n")]);
-    story.run_quietly();
+    let commit = story.repo.head(&pull.branch);
+    assert_eq!((story.run().statuses(), story.repo.head(&pull.branch)), (vec!["unchanged"], commit));
     story.move_base();
     assert_eq!(story.run().statuses(), ["updated"]);
     assert_eq!(story.repo.file(&pull.branch, PATH), format!("# The cart\n{}", manifest(RUNNING)));

@@ -20,6 +20,7 @@ macro_rules! on_both_forges {
 
 mod commands;
 mod faults;
+mod idle;
 mod life;
 mod scope;
 mod story;

@@ -40,6 +40,11 @@ impl Request {
         self.method != "GET" && !["git-upload-pack", "access_tokens"].iter().any(|end| self.path().ends_with(end))
     }
 
+    /// Whether it asks a git server for objects.
+    pub fn is_fetch(&self) -> bool {
+        self.path().ends_with("git-upload-pack") && self.body.windows(5).any(|word| word == b"want ")
+    }
+
     pub fn path(&self) -> &str {
         self.target.split('?').next().unwrap()
     }

@@ -1,0 +1,152 @@
+//! The rollbacks that may share a repository, from the search to their pull requests.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+use futures::{StreamExt, stream};
+
+use super::idle::{self, Recall};
+use super::outcome::Outcome;
+use super::publish::Fate;
+use super::reading::{Found, Reading, Workload};
+use super::{Mode, Readings, Session, hosted, proving};
+use crate::git::Repositories;
+use crate::lifecycle::Member;
+use crate::model::{Basis, RepoUrl};
+use crate::report::Pass;
+
+/// How often one pass proves a revert whose base keeps moving.
+const ROUNDS: usize = 4;
+const REPOSITORIES_AT_ONCE: usize = 8;
+
+#[derive(Clone)]
+pub struct Batch<'a> {
+    pub(super) readings: Arc<Readings<'a>>,
+    /// No other batch of the pass has any of them. The rollbacks that no app manages have none.
+    pub repositories: BTreeSet<RepoUrl>,
+    pub members: BTreeSet<Member>,
+    /// The rollbacks of the pass that read a slow repository.
+    pub(super) held_up: Arc<BTreeSet<Member>>,
+}
+
+pub struct Worked {
+    /// Only this batch's part of it.
+    pub pass: Pass,
+}
+
+/// One try at proving and publishing, on one view of git.
+pub(super) struct Round<'a> {
+    pub may_split: bool,
+    pub git: Arc<Repositories>,
+    /// How many more pull requests the pass may open.
+    pub allowance: &'a AtomicUsize,
+    /// What the markers are to say that this round's proofs rest on.
+    pub basis: Option<Basis>,
+}
+
+/// What a round leaves for the next.
+#[derive(Default)]
+struct Again {
+    /// They are published again.
+    repositories: BTreeSet<RepoUrl>,
+    /// Rollbacks with different numbers share no proof.
+    apart: BTreeMap<Member, u64>,
+    /// Rollbacks of other batches that have an open pull request here, as after an app has moved.
+    guests: BTreeSet<Member>,
+}
+
+impl Batch<'_> {
+    pub fn meets(&self, repositories: &BTreeSet<RepoUrl>) -> bool {
+        self.repositories == *repositories || !self.repositories.is_disjoint(repositories)
+    }
+
+    /// Every repository that its rollbacks' apps name, whether or not it can take a revert.
+    pub fn sources(&self) -> BTreeSet<RepoUrl> {
+        self.members.iter().filter_map(|member| self.readings.sources.get(member)).flatten().cloned().collect()
+    }
+
+    pub async fn work(&self, session: &Session, git: Arc<Repositories>, recall: &Recall) -> Worked {
+        let (mut readings, mut outcome, mut again) = (self.readings.all.clone(), Outcome::default(), Again::default());
+        let (mut git, mut may_split) = (Some(git), true);
+        for number in 0..ROUNDS {
+            let git = git.take().unwrap_or_else(|| session.repositories());
+            let mut known = match recall {
+                Recall::Markers if number == 0 => idle::from_markers(session, self, &git).await,
+                _ => BTreeMap::new(),
+            };
+            let is_due = |member: &Member| self.members.contains(member) || again.guests.contains(member);
+            for workload in readings.iter_mut().flat_map(|reading| reading.workloads.values_mut()) {
+                workload.found = match workload.to_revert() {
+                    Some((member, _)) if is_due(&member) => known.remove(&member),
+                    Some(_) => Some(Found::Elsewhere),
+                    None => None,
+                };
+            }
+            proving::find(session, &git, &mut readings, &again.apart).await;
+            if session.mode == Mode::Local {
+                break;
+            }
+
+            let basis = match recall {
+                Recall::Markers if self.is_worth_recalling(&readings) => Some(self.basis(&git).await),
+                _ => None,
+            };
+            let round = Round { may_split, git, allowance: &self.readings.allowance, basis };
+            if number == 0 {
+                session.progress("checking pull requests");
+                again.repositories = &self.repositories & &self.readings.repositories;
+            }
+            self.publish(session, &readings, &round, &mut again, &mut outcome).await;
+            may_split &= again.apart.is_empty();
+            if again.repositories.is_empty() {
+                break;
+            }
+        }
+        Worked { pass: outcome.into_pass(session, &readings, &|workload| self.has(workload)) }
+    }
+
+    fn has(&self, workload: &Workload) -> bool {
+        workload.to_revert().is_some_and(|(member, _)| self.members.contains(&member))
+    }
+
+    /// A rollback that could not be searched may need the same edit as one that was proved without it.
+    fn is_worth_recalling(&self, readings: &[Reading]) -> bool {
+        let own = || readings.iter().flat_map(|reading| reading.workloads.values()).filter(|it| self.has(it));
+        let sources = self.sources();
+        own().any(|workload| workload.proof().is_some())
+            && own().filter_map(|workload| workload.found.as_ref()).all(|found| found.lasts(&sources))
+    }
+
+    async fn publish(
+        &self,
+        session: &Session,
+        readings: &[Reading<'_>],
+        round: &Round<'_>,
+        again: &mut Again,
+        outcome: &mut Outcome,
+    ) {
+        let own = readings.iter().flat_map(|reading| reading.workloads.values()).filter(|it| self.has(it));
+        let mut repositories = std::mem::take(&mut again.repositories);
+        repositories.extend(own.filter_map(Workload::proof).map(|proof| proof.revert().base.repo.clone()));
+        repositories.retain(|repo| session.may_publish(repo).is_ok());
+        let work: Vec<_> =
+            repositories.into_iter().map(|repo| hosted::publish(session, readings, repo, round)).collect();
+        let mut work = stream::iter(work).buffer_unordered(REPOSITORIES_AT_ONCE);
+        while let Some(mut done) = work.next().await {
+            let is_guest = |member: &&Member| {
+                self.repositories.contains(&done.repo)
+                    && self.readings.sources.contains_key(member)
+                    && !self.members.contains(member)
+                    && !self.held_up.contains(member)
+            };
+            let guests_before = again.guests.len();
+            again.guests.extend(done.published.members.iter().filter(is_guest).cloned());
+            if done.published.fates.contains(&Fate::ProveAgain) || again.guests.len() > guests_before {
+                again.repositories.insert(done.repo.clone());
+                again.apart.append(&mut done.published.apart);
+            }
+            outcome.record(done);
+        }
+    }
+}

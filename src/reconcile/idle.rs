@@ -1,0 +1,80 @@
+//! Spares the search where its last result still holds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::batch::Batch;
+use super::reading::Found;
+use super::{Session, blocking, hosted};
+use crate::forge::Credential;
+use crate::git::Repositories;
+use crate::lifecycle::{Marker, Member, Pull, branch};
+use crate::model::{CommitId, LastProof, RepoUrl};
+use crate::report;
+
+/// Where earlier results are looked for.
+pub enum Recall {
+    Nothing,
+    /// In the open pull requests, which is all that a process with an empty cache has.
+    Markers,
+}
+
+/// An open pull request whose proof still holds.
+pub struct Unchanged {
+    pub repo: RepoUrl,
+    pub pull: Pull,
+    pub proof: LastProof,
+}
+
+/// The rollbacks whose pull requests need nothing. What cannot be read is left to the search, and reported later.
+pub async fn from_markers(session: &Session, batch: &Batch<'_>, git: &Arc<Repositories>) -> BTreeMap<Member, Found> {
+    let mut found = BTreeMap::new();
+    for repo in batch.sources().into_iter().filter(|repo| batch.readings.repositories.contains(repo)) {
+        let (repositories, url) = (git.clone(), repo.clone());
+        let branches = blocking(move || repositories.branches(&url, branch::PREFIX)).await.unwrap_or_default();
+        if branches.is_empty() {
+            continue;
+        }
+        let open = hosted::open_pulls(session.forge.as_ref(), &repo).await.unwrap_or_default();
+        for pull in &open {
+            let Some(marker @ Marker { last_proof: Some(proof), proposal, .. }) = &pull.marker else { continue };
+            let rivals = open.iter().filter_map(|it| it.marker.as_ref()).filter(|it| it.proposal.overlaps(proposal));
+            let head = branches.iter().find(|(name, _)| *name == pull.branch).map(|(_, head)| head);
+            if rivals.count() == 1
+                && proposal.members.iter().all(|member| batch.members.contains(member))
+                && is_as_left(session, pull, marker, head)
+                && has_same_checks(session, &repo, marker, proof).await
+                && batch.still_rests_on(&proof.basis, session, git).await
+            {
+                let unchanged = Arc::new(Unchanged { repo: repo.clone(), pull: pull.clone(), proof: proof.clone() });
+                found.extend(proposal.members.iter().map(|member| (member.clone(), Found::Open(unchanged.clone()))));
+            }
+        }
+    }
+    found
+}
+
+/// Whether trueup finished its work on the pull request, and nobody has done anything to it that needs an answer.
+fn is_as_left(session: &Session, pull: &Pull, marker: &Marker, head: Option<&CommitId>) -> bool {
+    let is_own = head == marker.commit.as_ref() && pull.base == marker.proposal.base;
+    if marker.touched {
+        return head.is_some() && !is_own;
+    }
+    let settings = &session.config.pull_request;
+    let may_merge = settings.auto_merge && !settings.draft && !pull.draft;
+    let has_warnings = marker.last_proof.as_ref().is_some_and(|proof| !proof.warnings.is_empty());
+    is_own && !marker.pending && marker.withdrawn.is_none() && marker.auto_merge == (may_merge && !has_warnings)
+}
+
+/// The warning about required checks rests on the forge's settings, which neither git nor the cluster shows.
+async fn has_same_checks(session: &Session, repo: &RepoUrl, marker: &Marker, proof: &LastProof) -> bool {
+    if session.forge.credential() != Credential::WorkflowToken {
+        return true;
+    }
+    let base = &marker.proposal.base;
+    session.forge.required_checks(repo, base).await.is_ok_and(|checks| {
+        let warning = report::checks_will_not_start(base, &checks);
+        let given = proof.warnings.iter().find(|(code, _)| code == warning.code).map(|(_, text)| text);
+        given == Some(&warning.text).filter(|_| !checks.is_empty())
+    })
+}

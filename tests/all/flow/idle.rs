@@ -1,0 +1,76 @@
+//! What a pass costs when nothing has changed, and what makes it prove again.
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::story::{Ran, Story};
+use crate::support::cluster::objects::{FAILED, Incident, PATH, manifest};
+use crate::support::forge::{Fault, Forge};
+
+/// Makes a pass with an empty cache, and says whether it fetched. Without a fetch it has nothing to render.
+fn fetches(story: &mut Story) -> (bool, Ran) {
+    story.home = TempDir::new().unwrap();
+    story.forge.take_requests();
+    let ran = story.run();
+    (story.forge.take_requests().iter().any(|request| request.is_fetch()), ran)
+}
+
+#[track_caller]
+fn is_proved_once_more(story: &mut Story) {
+    assert!(fetches(story).0, "the change went unnoticed");
+    assert!(!fetches(story).0, "the new proof was not remembered");
+}
+
+#[test]
+fn an_idle_pass_reports_the_revert_without_a_fetch_until_git_or_an_app_changes() {
+    let Some(mut story) = Story::new(Forge::github()) else { return };
+    let first = story.run();
+    let (fetched, idle) = fetches(&mut story);
+    assert_eq!((fetched, idle.statuses()), (false, vec!["unchanged"]));
+    assert_eq!(idle.json["rollbacks"], first.json["rollbacks"]);
+
+    let app = |name: &str, repo: &str| {
+        let mut app = Incident::new(&format!("{}-{name}", story.namespaces[0]), repo).application;
+        app["spec"]["source"]["path"] = name.into();
+        app
+    };
+    let (stranger, neighbour) = (app("far", "https://git.example/acme/other"), app("near", &story.repo.url));
+    story.kube.create(&stranger);
+    story.kube.set_status(&story.incident.rollout, json!({"replicas": 7, "readyReplicas": 6}));
+    story.repo.push_refs(&["HEAD:refs/heads/topic"]);
+    assert!(!fetches(&mut story).0, "none of these bears on the revert");
+
+    story.repo.commit("Add a service", &[("near/cart.yaml", &manifest(FAILED))]);
+    is_proved_once_more(&mut story);
+    story.kube.create(&neighbour);
+    is_proved_once_more(&mut story);
+    story.set("TRUEUP_REVERT_SHARED", "refuse");
+    is_proved_once_more(&mut story);
+    story.set("TRUEUP_PULL_REQUEST_PROVE_AGAIN_AFTER", "0s");
+    (0..2).for_each(|_| assert!(fetches(&mut story).0));
+    story.revert();
+}
+
+#[test]
+fn an_update_that_failed_is_not_remembered_as_done() {
+    let Some(story) = Story::new(Forge::github()) else { return };
+    let pull = story.opened();
+    story.move_base();
+    story.forge.fail("POST", "git-receive-pack", Fault::status(400, "No"));
+    assert_eq!(story.attempt(&[]).code, 1);
+    assert_eq!(story.run().statuses(), ["updated"]);
+    assert!(story.repo.file(&pull.branch, PATH).starts_with("# The cart"));
+}
+
+#[test]
+fn a_repository_that_forbids_the_token_and_needs_no_revert_fails_no_pass() {
+    let Some(story) = Story::new(Forge::github()) else { return };
+    let mut chart = story.incident.application.clone();
+    chart["metadata"]["name"] = format!("{}-chart", story.namespaces[0]).into();
+    chart["spec"]["source"]["repoURL"] = format!("{}/vendor/charts", story.forge.url).into();
+    chart["status"] = json!({});
+    story.kube.create(&chart);
+    story.forge.fail("GET", "/vendor/charts/pulls", Fault::status(403, "The organization has an IP allow list"));
+    let ran = story.run();
+    assert!(ran.statuses() == ["opened"] && ran.log.contains("vendor/charts is left out"), "{}", ran.log);
+}
