@@ -12,13 +12,15 @@ use crate::model::{Commit, EntryKind};
 // A few objects can describe a tree of any depth, or with billions of paths.
 const DEEPEST: usize = 128;
 const MOST_PATHS: usize = 500_000;
+const MOST_PATH_BYTES: usize = 256 << 20;
+/// No checkout holds a longer path, so no controller reads what lies there.
+const LONGEST_PATH: usize = 4096;
 
-fn within_limits(depth: usize, paths: usize) -> Result<(), Error> {
-    let over =
-        |what: &str, limit: usize| Error::TooLarge { what: what.into(), limit: limit.to_string(), setting: None };
-    match (depth > DEEPEST, paths > MOST_PATHS) {
-        (true, _) => Err(over("the nesting of its directories", DEEPEST)),
-        (_, true) => Err(over("the number of its files", MOST_PATHS)),
+fn within_limits(paths: usize, bytes: usize) -> Result<(), Error> {
+    let over = |what: &str, limit: String| Err(Error::TooLarge { what: what.into(), limit, setting: None });
+    match (paths > MOST_PATHS, bytes > MOST_PATH_BYTES) {
+        (true, _) => over("the number of its files", MOST_PATHS.to_string()),
+        (_, true) => over("the length of its paths", format!("{} MiB", MOST_PATH_BYTES >> 20)),
         _ => Ok(()),
     }
 }
@@ -36,24 +38,38 @@ pub struct Search<'a> {
 struct Tested {
     blobs: HashMap<Oid, bool>,
     trees: HashMap<Oid, Rc<[String]>>,
+    path_bytes: usize,
 }
 
 impl Search<'_> {
+    /// It keeps a stack of its own, so that a directory of any depth is no reason to refuse.
     pub fn run(&self, objects: &Objects, commit: Oid) -> Result<Vec<String>, Error> {
-        Ok(self.tree(objects, objects.root(commit)?, 0, &mut Tested::default())?.to_vec())
+        let (root, mut tested) = (objects.root(commit)?, Tested::default());
+        let mut pending = vec![(root, false)];
+        while let Some((id, is_expanded)) = pending.pop() {
+            if is_expanded {
+                let found = self.tree(objects, id, &mut tested)?;
+                tested.trees.insert(id, found.into());
+            } else if !tested.trees.contains_key(&id) {
+                pending.push((id, true));
+                pending.extend(objects.tree(id)?.iter().filter_map(|(_, entry)| Some((entry.tree()?, false))));
+            }
+        }
+        Ok(tested.trees.get(&root).map_or_else(Vec::new, |found| found.to_vec()))
     }
 
-    fn tree(&self, objects: &Objects, id: Oid, depth: usize, tested: &mut Tested) -> Result<Rc<[String]>, Error> {
-        if let Some(found) = tested.trees.get(&id) {
-            return Ok(found.clone());
-        }
+    /// The trees below this one have been searched.
+    fn tree(&self, objects: &Objects, id: Oid, tested: &mut Tested) -> Result<Vec<String>, Error> {
         let mut found = Vec::new();
         for (name, entry) in objects.tree(id)?.iter() {
-            within_limits(depth, found.len())?;
+            within_limits(found.len(), tested.path_bytes)?;
             match entry.kind() {
                 EntryKind::Directory => {
-                    let inside = self.tree(objects, entry.id, depth + 1, tested)?;
-                    found.extend(inside.iter().map(|path| format!("{name}/{path}")));
+                    let inside = tested.trees.get(&entry.id).into_iter().flat_map(|inside| inside.iter());
+                    for path in inside.filter(|path| name.len() + path.len() < LONGEST_PATH) {
+                        tested.path_bytes += name.len() + path.len();
+                        found.push(format!("{name}/{path}"));
+                    }
                 }
                 EntryKind::File if (self.name)(name) && self.blob(objects, entry.id, tested)? => {
                     found.push(name.to_string());
@@ -62,7 +78,7 @@ impl Search<'_> {
                 _ => {}
             }
         }
-        Ok(tested.trees.entry(id).or_insert(found.into()).clone())
+        Ok(found)
     }
 
     fn blob(&self, objects: &Objects, id: Oid, tested: &mut Tested) -> Result<bool, Error> {
@@ -79,9 +95,9 @@ impl Search<'_> {
 
 pub fn changed(objects: &Objects, from: Oid, to: Oid) -> Result<Vec<String>, Error> {
     let root = |commit| objects.root(commit).map(|tree| Some(Entry::directory(tree)));
-    let mut pending = vec![(String::new(), 0, root(from)?, root(to)?)];
-    let (mut files, mut visited) = (BTreeSet::new(), 0);
-    while let Some((path, depth, old, new)) = pending.pop() {
+    let mut pending = vec![(String::new(), root(from)?, root(to)?)];
+    let (mut files, mut visited, mut bytes) = (BTreeSet::new(), 0, 0);
+    while let Some((path, old, new)) = pending.pop() {
         let mut names = BTreeMap::<_, [Option<Entry>; 2]>::new();
         for (side, entry) in [old, new].into_iter().enumerate() {
             match entry.map(Entry::tree) {
@@ -95,9 +111,10 @@ pub fn changed(objects: &Objects, from: Oid, to: Oid) -> Result<Vec<String>, Err
             }
         }
         for (name, [old, new]) in names.into_iter().filter(|(_, [old, new])| old != new) {
-            visited += 1;
-            within_limits(depth, visited)?;
-            pending.push((if depth == 0 { name.into() } else { format!("{path}/{name}") }, depth + 1, old, new));
+            let path = if path.is_empty() { name.into() } else { format!("{path}/{name}") };
+            (visited, bytes) = (visited + 1, bytes + path.len());
+            within_limits(visited, bytes)?;
+            pending.extend((path.len() <= LONGEST_PATH).then_some((path, old, new)));
         }
     }
     Ok(files.into_iter().collect())

@@ -23,8 +23,16 @@ impl Encoding {
     }
 }
 
-/// The text without its byte-order mark.
+/// The text without its byte-order mark. Where every line ends in a lone CR, which YAML allows, each ends in LF here.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
+    characters(bytes).map(|text| if has_only_cr(&text) { text.replace('\r', "\n").into() } else { text })
+}
+
+fn has_only_cr(text: &str) -> bool {
+    !text.contains('\n') && text.contains('\r')
+}
+
+fn characters(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
     let (encoding, body) = Encoding::split(bytes);
     let unreadable = |good: &[u8]| Error {
         line: 1 + good.iter().filter(|byte| **byte == b'\n').count(),
@@ -47,8 +55,10 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Error> {
     if odd.is_empty() { Ok(text.into()) } else { Err(unreadable(text.as_bytes())) }
 }
 
-/// `text` in the encoding of `original`, with its byte-order mark.
+/// `text` in the encoding of `original`, with its byte-order mark and its lone CRs.
 pub fn encode_like(original: &[u8], text: &str) -> Vec<u8> {
+    let ends_in_cr = characters(original).is_ok_and(|original| has_only_cr(&original));
+    let text: Cow<str> = if ends_in_cr { text.replace('\n', "\r").into() } else { text.into() };
     let (encoding, body) = Encoding::split(original);
     let mut bytes = original[..original.len() - body.len()].to_vec();
     match encoding {

@@ -37,12 +37,13 @@ pub fn newline(text: &str) -> &'static str {
 }
 
 pub fn line_start(text: &str, at: usize) -> usize {
-    text[..at].rfind('\n').map_or(0, |newline| newline + 1)
+    text[..at].rfind(['\n', '\r']).map_or(0, |newline| newline + 1)
 }
 
 /// Just past the line break that follows `at`.
 pub fn next_line(text: &str, at: usize) -> usize {
-    text[at..].find('\n').map_or(text.len(), |newline| at + newline + 1)
+    let end = text[at..].find(['\n', '\r']).map(|length| at + length);
+    end.map_or(text.len(), |end| end + if text[end..].starts_with("\r\n") { 2 } else { 1 })
 }
 
 pub fn column(text: &str, at: usize) -> usize {

@@ -222,7 +222,7 @@ proptest! {
     fn an_edit_changes_its_own_value_and_no_other_byte(
         mut slots in prop::collection::vec(slot(), 1..7),
         which in any::<prop::sample::Index>(),
-        newline in prop::sample::select(vec!["\n", "\r\n"]),
+        newline in prop::sample::select(vec!["\n", "\r\n", "\r"]),
         mark in prop::sample::select(vec!["", "\u{feff}"]),
     ) {
         let original = file(&slots, newline, mark).into_bytes();
@@ -255,4 +255,11 @@ proptest! {
             prop_assert!(apply(head, [&undo.splice]).is_some());
         }
     }
+}
+
+#[test]
+fn the_limit_on_punctuation_is_for_each_value() {
+    let value = format!("['{}']", ",".repeat(limits::MOST_MARKS * 2 / 3));
+    assert_eq!(parse(&format!("a:\n- {value}\n- {value}\n")).unwrap().len(), 1);
+    assert_eq!(parse(&format!("a: [{value},\n  {value}]\n")).unwrap_err().problem, Problem::TooLongValue);
 }

@@ -111,7 +111,7 @@ impl Node {
 
 /// The root of each document that is not empty. `text` has no byte-order mark.
 pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
-    let mut builder = Builder { text, events: Events::new(text, MOST_WEIGHT), cursor: (1, 0, 0), done: 0 };
+    let mut builder = Builder { text, events: Events::new(text, MOST_WEIGHT), done: 0 };
     let mut roots = Vec::new();
     loop {
         match builder.events.next()? {
@@ -125,36 +125,11 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Error> {
 struct Builder<'a> {
     text: &'a str,
     events: Events<'a>,
-    /// The line, column and offset last looked up. Marks mostly ascend, so this keeps parsing linear.
-    cursor: (usize, usize, usize),
     /// The end of the last token that was placed.
     done: usize,
 }
 
 impl Builder<'_> {
-    fn offset(&mut self, mark: Marker) -> usize {
-        let (mut line, mut column, mut offset) = self.cursor;
-        if mark.line() < line {
-            (line, column, offset) = (1, 0, 0);
-        } else if mark.line() == line && mark.col() < column {
-            // A block mapping is marked at its first colon, and only then comes the key before that.
-            offset -= self.text[..offset].chars().rev().take(column - mark.col()).map(char::len_utf8).sum::<usize>();
-            column = mark.col();
-        }
-        let mut characters = self.text[offset..].chars().peekable();
-        while (line, column) < (mark.line(), mark.col()) {
-            let Some(character) = characters.next() else { break };
-            offset += character.len_utf8();
-            match character {
-                '\r' if characters.peek() == Some(&'\n') => {}
-                '\r' | '\n' => (line, column) = (line + 1, 0),
-                _ => column += 1,
-            }
-        }
-        self.cursor = (line, column, offset);
-        offset
-    }
-
     fn node(&mut self, event: Event, mark: Marker, depth: usize, in_flow: bool) -> Result<Node, Error> {
         if depth > MOST_DEPTH {
             return Err(self.events.error(Problem::TooDeep));
@@ -166,7 +141,7 @@ impl Builder<'_> {
             }
             Event::Scalar(value, style, ..) => self.scalar(value, style, mark),
             Event::Alias(_) => {
-                let start = self.offset(mark);
+                let start = self.events.offset(mark);
                 let name = self.text[start..].split(|c: char| is_blank(c) || ",[]{}".contains(c)).next().unwrap_or("");
                 Node { span: start..start + name.len(), body: Body::Alias(name.into()) }
             }
@@ -189,7 +164,7 @@ impl Builder<'_> {
         let visible = value.chars().filter(|c| !is_blank(*c)).count();
         let span = match style {
             Style::Single | Style::Double => {
-                let start = self.offset(mark);
+                let start = self.events.offset(mark);
                 start..start + quoted_length(&self.text[start..])
             }
             _ if visible == 0 => {
@@ -199,7 +174,7 @@ impl Builder<'_> {
                 at..at
             }
             _ => {
-                let from = self.offset(mark);
+                let from = self.events.offset(mark);
                 let mut shown =
                     self.text[from..].char_indices().filter(|(_, c)| !is_blank(*c)).take(visible).peekable();
                 let start = shown.peek().map_or(0, |(at, _)| *at);
@@ -210,7 +185,7 @@ impl Builder<'_> {
     }
 
     fn collection(&mut self, mark: Marker, depth: usize, in_flow: bool, is_map: bool) -> Result<Node, Error> {
-        let opening = self.offset(mark);
+        let opening = self.events.offset(mark);
         let bracketed = self.text[opening..].starts_with(if is_map { '{' } else { '[' });
         let flow = in_flow || bracketed;
         if bracketed {

@@ -39,6 +39,8 @@ fn nesting_and_aliases_past_their_limits_are_refused() {
         (format!("a:\n{}", "- ".repeat(1 << 20)), "128 levels"),
         (alias_bomb(), "aliases expand"),
         (format!("a: [[{}]]", "b,".repeat(4 << 20)), "punctuation marks"),
+        (format!("a: [{}]", "1,".repeat(3_000_000)), "punctuation marks"),
+        (format!("a: b{}", ",".repeat(3_000_000)), "punctuation marks"),
     ] {
         desk.commit(OTHER, config_map("other", &rest)).plan().refuses("limit-exceeded", &[OTHER, limit]);
     }
@@ -113,4 +115,11 @@ fn a_change_past_the_depth_of_history_names_the_setting() {
     (0..5).for_each(|n| _ = desk.commit("README.md", n.to_string()));
     assert_eq!(desk.plan().pass["rollbacks"][0]["action"], "revert");
     desk.save("config.yaml", "git: {history_depth: 3}").plan().refuses("no-edit-found", &["git.history_depth"]);
+}
+
+#[test]
+fn a_deep_directory_that_the_app_never_reads_changes_nothing() {
+    let desk = Desk::new();
+    desk.repo.write(&format!("docs/{}values.yaml", "d/".repeat(300)), "a: b");
+    desk.commit(PATH, manifest(RUNNING)).commit(PATH, manifest(FAILED)).plan().reverts();
 }

@@ -144,3 +144,23 @@ fn a_broken_file_outside_the_apps_inputs_changes_nothing() {
     assert_eq!(ran.reverts(), clean.reverts());
     assert_eq!(ran.pass["rollbacks"][0]["warnings"], clean.pass["rollbacks"][0]["warnings"]);
 }
+
+#[test]
+fn a_manifest_keeps_its_line_ends_and_what_changed_later() {
+    let mut desk = Desk::new();
+    let mut failed = crate::support::cluster::objects::template(FAILED);
+    failed["spec"]["containers"][0]["args"] = json!(["--new"]);
+    merge(&mut desk.incident.rejected["spec"]["template"], failed.clone());
+    merge(&mut desk.incident.rollout["spec"]["template"], failed);
+    desk.save("snapshot", desk.incident.snapshot());
+    let shipped = manifest(&format!("{FAILED}\n          args:\n            - --new"));
+    // The second has a lone CR at some line ends only.
+    for ends in [usize::MAX, 17] {
+        let saved = |text: &str| text.replacen('\n', "\r", ends);
+        let later = |text: &str| saved(&text.replace("replicas: 2", "replicas: 3 # later"));
+        desk.commit(PATH, saved(&manifest(RUNNING))).commit(PATH, saved(&shipped)).commit(PATH, later(&shipped));
+        let ran = desk.plan_with(&["--snapshot", "snapshot", "--write"]);
+        let removed = later(&shipped).replace(FAILED, RUNNING).replace("          args:\r            - --new\r", "");
+        assert_eq!(desk.repo.read(PATH), removed, "{ran:#?}");
+    }
+}
