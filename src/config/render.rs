@@ -42,6 +42,8 @@ pub struct RenderConfig {
     /// Where charts, remote bases and files named by URL may come from: `host`, `host:port` or `*.domain`. `*` is
     /// every host with a public address; one with a private, link-local or loopback address must be listed.
     pub allowed_hosts: Vec<String>,
+    /// A PEM file of further certificate authorities for chart repositories, registries and files named by URL.
+    pub ca_file: Option<PathBuf>,
     /// Where downloaded charts are kept. The default is `trueup/charts` in `XDG_CACHE_HOME` or `~/.cache`.
     pub cache_dir: Option<PathBuf>,
     /// Commands that render what helm and kustomize cannot: jsonnet, helmfile and Argo CD's plugins.
@@ -57,6 +59,7 @@ impl Default for RenderConfig {
             kube_version: None,
             api_versions: Vec::new(),
             allowed_hosts: vec!["*".into()],
+            ca_file: None,
             cache_dir: None,
             commands: Vec::new(),
         }

@@ -52,6 +52,6 @@ fn copy(reader: &Reader, files: &Files, path: &str, tree: &mut Tree) -> Result<(
     if files.kind(path)? == Some(EntryKind::Directory) {
         return reader.list(files, path)?.iter().try_for_each(|(child, _)| copy(reader, files, child, tree));
     }
-    tree.extend(reader.optional(files, path)?.map(|content| (path.to_owned(), content)));
+    tree.extend(reader.passenger(files, path)?.map(|content| (path.to_owned(), content)));
     Ok(())
 }

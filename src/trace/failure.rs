@@ -30,6 +30,14 @@ pub fn unsupported(reason: impl Into<String>) -> Refusal {
     )
 }
 
+pub fn lfs_pointer(path: &str) -> Refusal {
+    Refusal::new(
+        Code::UnsupportedSource,
+        format!("{} is a Git LFS pointer, and trueup does not fetch what it points to", code(path)),
+        "Revert this release by hand. For the next one, keep that file in git itself or in a chart repository.",
+    )
+}
+
 pub fn needs_command(reason: impl Into<String>) -> Refusal {
     Refusal::new(
         Code::UnsupportedSource,

@@ -7,7 +7,7 @@ use globset::{GlobBuilder, GlobMatcher};
 use serde_json::Value;
 
 use super::Files;
-use super::failure::{broken, invalid_yaml, too_large, unsupported};
+use super::failure::{broken, invalid_yaml, lfs_pointer, too_large, unsupported};
 use crate::model::text::code;
 use crate::model::{Bytes, EntryKind, Object, Refusal, RepoUrl, join, relative};
 use crate::yaml;
@@ -31,6 +31,14 @@ pub struct Reader {
 
 impl Reader {
     pub fn optional(&self, files: &Files, path: &str) -> Result<Option<Bytes>, Refusal> {
+        match self.passenger(files, path)? {
+            Some(content) if content.starts_with(b"version https://git-lfs.github.com/spec/") => Err(lfs_pointer(path)),
+            content => Ok(content),
+        }
+    }
+
+    /// A file that is copied in case a tool wants it. It may be an LFS pointer, as a chart's logo often is.
+    pub fn passenger(&self, files: &Files, path: &str) -> Result<Option<Bytes>, Refusal> {
         let Some(content) = files.read(path)? else { return Ok(None) };
         self.add(path, content.len())?;
         Ok(Some(content))

@@ -30,6 +30,13 @@ pub struct Login {
     pub authority: Option<Vec<u8>>,
 }
 
+pub enum RegistryLogin {
+    /// The value of an `Authorization` header.
+    Password(SecretString),
+    /// An OAuth refresh token, as `az acr login` saves.
+    IdentityToken(SecretString),
+}
+
 impl Credentials {
     pub fn new(variable: &Environment) -> Self {
         let path = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -63,16 +70,19 @@ impl Credentials {
         crate::trace::web_url(entry.text("/url")?).ok()
     }
 
-    /// `host` includes its port.
-    pub fn of_registry(&self, host: &str) -> Option<SecretString> {
+    /// Every login for a host and port, since one that was saved may have expired. Each file's helper comes before
+    /// what the file holds, as in Docker, and runs only once the logins before it were refused.
+    pub fn of_registry(&self, host: &str) -> impl Iterator<Item = RegistryLogin> {
         let host = if host == "registry-1.docker.io" { "https://index.docker.io/v1/" } else { host };
-        self.registries.iter().map(|file| read(file)).find_map(|saved| {
+        self.registries.iter().map(|file| read(file)).flat_map(move |saved| {
             let entry = saved["auths"].get(host).unwrap_or(&saved["auths"][format!("https://{host}")]);
-            let helper =
-                saved["credHelpers"][host].as_str().or(saved.text("/credsStore").filter(|_| entry.is_object()));
-            (entry.text("/auth").map(|encoded| format!("Basic {encoded}").into()))
-                .or_else(|| basic(entry, "/username", "/password"))
-                .or_else(|| ask(helper?, host))
+            let password = entry.text("/auth").map(|encoded| format!("Basic {encoded}").into());
+            let stored = (entry.text("/identitytoken").map(|token| RegistryLogin::IdentityToken(token.into())))
+                .or(password.or_else(|| basic(entry, "/username", "/password")).map(RegistryLogin::Password));
+            let helper = saved["credHelpers"][host].as_str().or(saved.text("/credsStore")).map(String::from);
+            // A store is asked about every registry, and has nothing for a public one.
+            let is_expected = entry.is_object() || saved["credHelpers"][host].is_string();
+            helper.into_iter().filter_map(move |helper| ask(&helper, host, is_expected)).chain(stored)
         })
     }
 }
@@ -87,7 +97,7 @@ fn basic(entry: &Value, user: &str, password: &str) -> Option<SecretString> {
 }
 
 /// A credential helper is the user's own program, so it gets the user's environment.
-fn ask(helper: &str, host: &str) -> Option<SecretString> {
+fn ask(helper: &str, host: &str, is_expected: bool) -> Option<RegistryLogin> {
     let environment: Vec<_> =
         env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect();
     let process = Process {
@@ -98,7 +108,13 @@ fn ask(helper: &str, host: &str) -> Option<SecretString> {
         input: host.as_bytes(),
         limits: Limits { time: Duration::from_secs(30), output_bytes: 1 << 20, memory_bytes: 2 << 30 },
     };
-    let answer =
-        process.run().inspect_err(|error| tracing::warn!(helper, %error, "a credential helper gave no login")).ok()?;
-    basic(&serde_json::from_slice(&answer).ok()?, "/Username", "/Secret")
+    let answer = process.run();
+    if let (Err(error), true) = (&answer, is_expected) {
+        tracing::warn!(helper, %error, "a credential helper gave no login");
+    }
+    let answer: Value = serde_json::from_slice(&answer.ok()?).ok()?;
+    match answer.text("/Username")? {
+        "<token>" => Some(RegistryLogin::IdentityToken(answer.text("/Secret")?.into())),
+        _ => basic(&answer, "/Username", "/Secret").map(RegistryLogin::Password),
+    }
 }

@@ -1,9 +1,9 @@
-//! GET requests that check each hop against the allowed hosts and connect only to the addresses that were checked.
+//! Requests that check each hop against the allowed hosts and connect only to the addresses that were checked.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use jiff::Timestamp;
-use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderMap, HeaderName, LOCATION};
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, LOCATION};
 use reqwest::{Certificate, Client, StatusCode, redirect};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
@@ -38,13 +38,15 @@ pub struct Request<'a> {
     pub accept: &'a str,
     /// Sent to the URL's own origin only.
     pub authorization: Option<&'a SecretString>,
+    /// Posted to the URL itself, and to nothing that it redirects to.
+    pub form: Option<&'a SecretString>,
     /// A further certificate authority, in PEM.
     pub authority: Option<&'a [u8]>,
 }
 
 impl<'a> Request<'a> {
     pub fn new(url: &'a Url, most_bytes: usize) -> Self {
-        Self { url, most_bytes, accept: "*/*", authorization: None, authority: None }
+        Self { url, most_bytes, accept: "*/*", authorization: None, form: None, authority: None }
     }
 }
 
@@ -124,10 +126,11 @@ impl Http {
             let error = error.without_url();
             let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
             let reason = format!("{} could not be read: {}", shown(url), code(causes.last().unwrap_or(&error)));
-            Fault(
-                unavailable(reason),
-                if error.is_builder() { Failure::Permanent } else { Failure::of_connection(&error) },
-            )
+            let mut refusal = unavailable(reason);
+            if refusal.reason.contains("UnknownIssuer") {
+                refusal.next_step = "Put the server's certificate authority in `render.ca_file`.".into();
+            }
+            Fault(refusal, if error.is_builder() { Failure::Permanent } else { Failure::of_connection(&error) })
         };
         let addresses = self.addresses(url)?;
         let mut client = Client::builder().redirect(redirect::Policy::none()).user_agent("trueup");
@@ -138,7 +141,13 @@ impl Http {
         if let Some(pem) = request.authority {
             client = client.tls_certs_merge(Certificate::from_pem_bundle(pem).map_err(failed)?);
         }
-        let mut get = client.build().map_err(failed)?.get(url.clone()).header(ACCEPT, request.accept);
+        let client = client.tls_certs_merge(self.authorities()?).build().map_err(failed)?;
+        let mut get = match request.form.filter(|_| url == request.url) {
+            Some(form) => (client.post(url.clone()).header(CONTENT_TYPE, "application/x-www-form-urlencoded"))
+                .body(form.expose_secret().to_owned()),
+            None => client.get(url.clone()),
+        };
+        get = get.header(ACCEPT, request.accept);
         if let Some(value) = request.authorization.filter(|_| url.origin() == request.url.origin()) {
             get = get.header(AUTHORIZATION, value.expose_secret());
         }
@@ -164,6 +173,16 @@ impl Http {
             }
             _ => Ok(response),
         }
+    }
+
+    /// Read for each request, so that a mounted file can be rotated.
+    fn authorities(&self) -> Result<Vec<Certificate>, Refusal> {
+        let Some(file) = &self.config.ca_file else { return Ok(Vec::new()) };
+        let found = std::fs::read(file).ok().and_then(|pem| Certificate::from_pem_bundle(&pem).ok());
+        found.filter(|found| !found.is_empty()).ok_or_else(|| {
+            let reason = format!("no certificate in PEM form can be read from {}", code(file.display()));
+            Refusal::new(Code::ChartUnavailable, reason, "Correct `render.ca_file`, or the file that it names.")
+        })
     }
 
     /// The client may connect to these and no others. Where only a proxy can resolve names there are none, so the

@@ -60,7 +60,14 @@ pub fn chart(
         Some((path, tag)) => {
             registry::chart(http, credentials, &format!("https://{path}").parse().map_err(|_| no_address())?, tag)
         }
-        None => get(&location.join(written).map_err(|_| no_address())?, MOST_CHART_BYTES),
+        None => {
+            let mut address = location.join(written).map_err(|_| no_address())?;
+            // As in helm, a relative address gets the repository's query, which may be its access token.
+            if Url::parse(written).is_err() && address.origin() == repository.origin() && repository.query().is_some() {
+                address.set_query(repository.query());
+            }
+            get(&address, MOST_CHART_BYTES)
+        }
     }
 }
 

@@ -1,13 +1,15 @@
 //! A chart from an OCI registry.
 
+use std::collections::BTreeSet;
+
 use regex::Regex;
 use reqwest::StatusCode;
 use reqwest::header::{LINK, WWW_AUTHENTICATE};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
-use url::{Position, Url};
+use url::{Position, Url, form_urlencoded};
 
-use super::credentials::Credentials;
+use super::credentials::{Credentials, RegistryLogin};
 use super::http::{Http, Request, Response, shown};
 use super::{MOST_CHART_BYTES, choose, is_exact, sha256, unavailable};
 use crate::config::Trust;
@@ -15,10 +17,12 @@ use crate::git::range::Range;
 use crate::model::text::code;
 use crate::model::{Code, Json, Refusal};
 
-const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const MANIFESTS: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
+    application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
 const CHART_LAYERS: [&str; 2] = ["application/vnd.cncf.helm.chart.content.v1.tar+gzip", "application/tar+gzip"];
 const MOST_JSON_BYTES: usize = 4 << 20;
 const MOST_TAG_PAGES: usize = 200;
+const MOST_MANIFESTS: usize = 32;
 
 pub fn chart(http: &Http, credentials: &Credentials, url: &Url, version: &str) -> Result<Vec<u8>, Refusal> {
     let mut url = url.clone();
@@ -34,15 +38,14 @@ pub fn chart(http: &Http, credentials: &Credentials, url: &Url, version: &str) -
         _ => version.to_owned(),
     };
     // A tag cannot hold a plus, so helm writes an underscore.
-    let manifest = json(registry.object("manifests", &reference.replace('+', "_"), MOST_JSON_BYTES)?);
-    let mut layers = manifest.items("/layers").iter();
-    let layer = layers.find(|layer| CHART_LAYERS.iter().any(|kind| layer["mediaType"] == *kind));
-    let digest = layer.and_then(|layer| layer.text("/digest"));
-    let digest = digest.ok_or_else(|| {
-        let reason = format!("{} at {} is an artifact but no Helm chart", shown(&url), code(&reference));
-        Refusal::new(Code::UnsupportedSource, reason, "Revert the commit that it was built from by hand.")
-    })?;
-    registry.object("blobs", digest, MOST_CHART_BYTES)
+    let charts = registry.charts(&reference.replace('+', "_"))?;
+    let problem = match Vec::from_iter(&charts)[..] {
+        [digest] => return registry.object("blobs", digest, MOST_CHART_BYTES),
+        [] => "is an artifact but no Helm chart",
+        _ => "is an index of several charts",
+    };
+    let reason = format!("{} at {} {problem}", shown(&url), code(&reference));
+    Err(Refusal::new(Code::UnsupportedSource, reason, "Revert the commit that it was built from by hand."))
 }
 
 struct Registry<'a> {
@@ -73,6 +76,25 @@ impl Registry<'_> {
         }
     }
 
+    /// The digests of the charts in a manifest, or in the manifests that an index lists.
+    fn charts(&mut self, reference: &str) -> Result<BTreeSet<String>, Refusal> {
+        let (mut pending, mut charts) = (vec![reference.to_owned()], BTreeSet::new());
+        for _ in 0..=MOST_MANIFESTS {
+            let Some(reference) = pending.pop() else { return Ok(charts) };
+            let manifest = json(self.object("manifests", &reference, MOST_JSON_BYTES)?);
+            let digest = |item: &Value| item.text("/digest").map(String::from);
+            let is_chart = |layer: &&Value| CHART_LAYERS.iter().any(|kind| layer["mediaType"] == *kind);
+            charts.extend(manifest.items("/layers").iter().find(is_chart).and_then(digest));
+            pending.extend(manifest.items("/manifests").iter().filter_map(digest));
+        }
+        let reason = format!("{} lists more than {MOST_MANIFESTS} manifests at {}", shown(self.url), code(reference));
+        Err(Refusal::new(
+            Code::LimitExceeded,
+            reason,
+            "Name the chart's own manifest by its digest, or revert by hand.",
+        ))
+    }
+
     fn tags(&mut self) -> Result<Vec<String>, Refusal> {
         let (mut page, mut tags) = (self.endpoint("tags", "list"), Vec::new());
         for _ in 0..MOST_TAG_PAGES {
@@ -93,36 +115,81 @@ impl Registry<'_> {
     }
 
     fn get(&mut self, url: &Url, most_bytes: usize) -> Result<Response, Refusal> {
-        let request = Request { accept: MANIFEST, ..Request::new(url, most_bytes) };
+        let request = Request { accept: MANIFESTS, ..Request::new(url, most_bytes) };
         let response = self.http.get(&Request { authorization: self.authorization.as_ref(), ..request })?;
         // A host that it redirected to has no say in where the login goes.
         if response.status != StatusCode::UNAUTHORIZED || response.url.origin() != url.origin() {
             return Ok(response);
         }
-        self.authorization = self.answer(response.header(WWW_AUTHENTICATE).unwrap_or(""))?;
-        self.http.get(&Request { authorization: self.authorization.as_ref(), ..request })
+        let challenge = response.header(WWW_AUTHENTICATE).unwrap_or("");
+        let (credentials, host) = (self.credentials, &self.url[Position::BeforeHost..Position::AfterPort]);
+        let logins = self.is_private(self.url).then(|| credentials.of_registry(host)).into_iter().flatten();
+        let (mut has_login, mut status) = (false, response.status);
+        // The last try is anonymous, so that an expired login does not lock trueup out of a public chart.
+        for login in logins.map(Some).chain([None]) {
+            has_login |= login.is_some();
+            self.authorization = self.answer(challenge, login)?;
+            let Some(authorization) = &self.authorization else { continue };
+            let response = self.http.get(&Request { authorization: Some(authorization), ..request })?;
+            if !is_denied(&response) {
+                return Ok(response);
+            }
+            status = response.status;
+        }
+        if !has_login {
+            return Err(unavailable(format!("{} answered {status}", shown(url))));
+        }
+        Err(Refusal::new(
+            Code::ChartUnavailable,
+            format!("{} answered {status} to the saved login, which may have expired", shown(url)),
+            "Log in again. For a login that is renewed, as ECR's must be, name a credential helper in `credHelpers`.",
+        ))
     }
 
-    /// The login itself, or a token for it from the service that the registry names.
-    fn answer(&self, challenge: &str) -> Result<Option<SecretString>, Refusal> {
-        // A repository can ask for plain HTTP, but only the operator can let a login travel that way.
-        let private = |url: &Url| url.scheme() == "https" || self.http.trust(url) == Ok(Trust::Listed);
-        let host = &self.url[Position::BeforeHost..Position::AfterPort];
-        let login = private(self.url).then(|| self.credentials.of_registry(host)).flatten();
+    /// A repository can ask for plain HTTP, but only the operator can let a login travel that way.
+    fn is_private(&self, url: &Url) -> bool {
+        url.scheme() == "https" || self.http.trust(url) == Ok(Trust::Listed)
+    }
+
+    /// The login itself, or a token for it from the service that the registry names. None if that service says no.
+    fn answer(&self, challenge: &str, login: Option<RegistryLogin>) -> Result<Option<SecretString>, Refusal> {
         let parameter =
             |name: &str| Some(Regex::new(&format!(r#"\b{name}="([^"]*)""#)).ok()?.captures(challenge)?[1].to_owned());
         let realm = parameter("realm").filter(|_| challenge.to_lowercase().starts_with("bearer"));
-        let Some(mut service) = realm.and_then(|realm| Url::parse(&realm).ok()) else { return Ok(login) };
+        let Some(mut service) = realm.and_then(|realm| Url::parse(&realm).ok()) else {
+            return Ok(if let Some(RegistryLogin::Password(header)) = login { Some(header) } else { None });
+        };
         let scope = format!("repository:{}:pull", self.url.path().trim_matches('/'));
-        service
-            .query_pairs_mut()
-            .append_pair("scope", &scope)
-            .extend_pairs(parameter("service").map(|name| ("service", name)));
-        let authorization = login.as_ref().filter(|_| private(&service));
-        let granted =
-            json(self.http.get(&Request { authorization, ..Request::new(&service, MOST_JSON_BYTES) })?.content()?);
+        let wanted = [("scope", scope)].into_iter().chain(parameter("service").map(|name| ("service", name)));
+        let (authorization, form) = match login.filter(|_| self.is_private(&service)) {
+            Some(RegistryLogin::IdentityToken(token)) => {
+                let grant = [
+                    ("grant_type", "refresh_token"),
+                    ("refresh_token", token.expose_secret()),
+                    ("client_id", "trueup"),
+                ];
+                let form =
+                    form_urlencoded::Serializer::new(String::new()).extend_pairs(grant).extend_pairs(wanted).finish();
+                (None, Some(SecretString::from(form)))
+            }
+            login => {
+                service.query_pairs_mut().extend_pairs(wanted);
+                (if let Some(RegistryLogin::Password(header)) = login { Some(header) } else { None }, None)
+            }
+        };
+        let (authorization, form) = (authorization.as_ref(), form.as_ref());
+        let response = self.http.get(&Request { authorization, form, ..Request::new(&service, MOST_JSON_BYTES) })?;
+        // OAuth answers 400 to a refresh token that has expired.
+        if is_denied(&response) || (form.is_some() && response.status == StatusCode::BAD_REQUEST) {
+            return Ok(None);
+        }
+        let granted = json(response.content()?);
         Ok(granted.text("/token").or(granted.text("/access_token")).map(|token| format!("Bearer {token}").into()))
     }
+}
+
+fn is_denied(response: &Response) -> bool {
+    matches!(response.status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
 
 fn json(content: Vec<u8>) -> Value {

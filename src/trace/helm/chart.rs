@@ -42,7 +42,7 @@ impl Chart {
         for other in others {
             let for_people = file_name(&other.path).starts_with("values") || other.path.ends_with(".md");
             if used || (maybe_used && !for_people) {
-                other.copy(reader, files, &mut tree)?;
+                other.copy(reader, files, Reader::passenger, &mut tree)?;
             }
         }
         Ok(Chart::Git { place: files.place(directory)?, files: tree, dependencies })
@@ -80,6 +80,8 @@ impl Chart {
     }
 }
 
+type Read = fn(&Reader, &Files, &str) -> Result<Option<Bytes>, Refusal>;
+
 /// A file or directory of a chart: its path in the repository, its path in the job, and the chart that it is in.
 struct Entry {
     path: String,
@@ -100,11 +102,14 @@ impl Entry {
         Ok(children)
     }
 
-    fn copy(self, reader: &Reader, files: &Files, tree: &mut Tree) -> Result<(), Refusal> {
+    fn copy(self, reader: &Reader, files: &Files, read: Read, tree: &mut Tree) -> Result<(), Refusal> {
         if files.kind(&self.path)? == Some(EntryKind::Directory) {
-            return self.children(reader, files)?.into_iter().try_for_each(|child| child.copy(reader, files, tree));
+            return self
+                .children(reader, files)?
+                .into_iter()
+                .try_for_each(|child| child.copy(reader, files, read, tree));
         }
-        tree.extend(reader.optional(files, &self.path)?.map(|content| (self.target, content)));
+        tree.extend(read(reader, files, &self.path)?.map(|content| (self.target, content)));
         Ok(())
     }
 }
@@ -155,7 +160,7 @@ impl Gathered<'_> {
     }
 
     fn copy(&mut self, entry: Entry) -> Result<(), Refusal> {
-        entry.copy(self.reader, self.files, &mut self.tree)
+        entry.copy(self.reader, self.files, Reader::optional, &mut self.tree)
     }
 
     /// Does what `helm dependency build` would, which does not descend: copies local charts and lists remote ones.

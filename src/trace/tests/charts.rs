@@ -9,6 +9,8 @@ use super::*;
 const VERSIONS: [&str; 3] = ["1.0.0", "1.2.0+build", "2.0.0"];
 /// `reader:hunter2`
 const LOGIN: &str = "Basic cmVhZGVyOmh1bnRlcjI=";
+const REFRESH: &str =
+    "grant_type=refresh_token&refresh_token=a%2Bb&client_id=trueup&scope=repository%3Aacme%2Fshop%3Apull&service=lab";
 
 /// Packages the chart with helm, and serves it as a Helm repository at `/charts`.
 fn published() -> Lab {
@@ -141,6 +143,7 @@ fn registry(lab: &Lab) -> Vec<String> {
         Some(LOGIN) if request.query == "scope=repository%3Aacme%2Fshop%3Apull&service=lab" => {
             Ok(r#"{"token": "granted"}"#)
         }
+        None if request.body == REFRESH => Ok(r#"{"access_token": "granted"}"#),
         _ => Err(StatusCode::UNAUTHORIZED),
     });
     guarded("tags/list".into(), r#"</v2/acme/shop/tags/list?last=1.0.0>; rel="next""#, r#"{"tags": ["1.0.0"]}"#.into());
@@ -198,6 +201,67 @@ fn a_chart_comes_from_a_registry_by_tag_range_or_digest() {
     lab.web.file(&format!("/v2/acme/shop/manifests/{}", digests[1]), "{}");
     lab.add(&pin(&digests[1]));
     lab.refuses(&pinned, Code::ChartUnavailable, "does not match its digest");
+}
+
+/// By way of TLS with a private authority, as Argo CD names a registry.
+fn pull(lab: &Lab, port: u16, version: &str) -> Result<Vec<u8>, Refusal> {
+    let url = format!("https://localhost:{port}/acme/shop").parse().unwrap();
+    lab.tools().download(&Download::OciChart { url, version: version.into() }).map(|chart| chart.to_vec())
+}
+
+#[test]
+fn a_registry_may_have_its_own_authority_identity_tokens_and_indexes() {
+    if !tools::available(&["helm", "openssl"]) {
+        return;
+    }
+    let mut lab = published();
+    let digests = registry(&lab);
+    let front = crate::support::tls::front(lab.home.path(), lab.web.host.rsplit(':').next().unwrap().parse().unwrap());
+    let host = format!("localhost:{}", front.port);
+    lab.allow(&host);
+    assert!(pull(&lab, front.port, "1.x").unwrap_err().next_step.contains("`render.ca_file`"));
+    lab.config.render.ca_file = Some(lab.home.path().join("absent.pem"));
+    assert!(pull(&lab, front.port, "1.x").unwrap_err().reason.contains("absent.pem"));
+    lab.config.render.ca_file = Some(lab.home.path().join("ca.pem"));
+
+    let save = |file: &str, login: Value| {
+        let file = lab.home.path().join(file);
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        std::fs::write(file, json!({"auths": {&host: login}}).to_string()).unwrap();
+    };
+    let helm = if cfg!(target_os = "macos") { "Library/Preferences" } else { ".config" };
+    save(&format!("{helm}/helm/registry/config.json"), json!({"username": "AWS", "password": "expired"}));
+    let refusal = pull(&lab, front.port, "1.x").unwrap_err();
+    assert!(refusal.reason.contains("may have expired") && refusal.next_step.contains("`credHelpers`"), "{refusal:?}");
+    save(".docker/config.json", json!({"auth": "MDA6", "identitytoken": "a+b"}));
+    assert_eq!(pull(&lab, front.port, "1.x").unwrap(), package(&lab, VERSIONS[1]));
+
+    let index = |tag: &str, digests: &[String]| {
+        let manifests: Vec<_> = digests.iter().map(|digest| json!({"digest": digest})).collect();
+        lab.web.file(&format!("/v2/acme/shop/manifests/{tag}"), json!({"manifests": manifests}).to_string());
+        pull(&lab, front.port, tag)
+    };
+    let signature = format!("sha256:{}", hex::encode(Sha256::digest("{}")));
+    lab.web.file(&format!("/v2/acme/shop/manifests/{signature}"), "{}");
+    assert_eq!(index("3.0.0", &[digests[0].clone(), signature.clone()]).unwrap(), package(&lab, VERSIONS[0]));
+    assert!(index("4.0.0", &digests).unwrap_err().reason.contains("an index of several charts"));
+    assert_eq!(index("5.0.0", &vec![signature; 40]).unwrap_err().code, Code::LimitExceeded);
+}
+
+#[test]
+fn the_query_of_a_repository_reaches_its_charts_and_no_message() {
+    if !tools::available(&["helm"]) {
+        return;
+    }
+    let lab = published();
+    let app = |version| {
+        lab.app_with(&format!(
+            "source: {{repoURL: 'http://WEB/charts?sig=hush', chart: shop, targetRevision: {version}}}"
+        ))
+    };
+    assert_eq!(version(&lab, &app("1.0.0")), "1.0.0");
+    assert_eq!(lab.web.requests().iter().map(|request| &*request.query).collect::<Vec<_>>(), ["sig=hush"; 2]);
+    assert!(!lab.refuses(&app("3.0.0"), Code::ChartUnavailable, "no version").reason.contains("hush"));
 }
 
 #[test]

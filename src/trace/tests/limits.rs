@@ -69,3 +69,13 @@ fn an_alias_bomb_is_refused_before_any_tool_runs() {
         lab.refuses(&lab.app(source), Code::LimitExceeded, "`plain/a.yaml`");
     }
 }
+
+#[test]
+fn an_lfs_pointer_is_refused_by_name_where_it_is_needed() {
+    let pointer = format!("version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 9\n", "a".repeat(64));
+    let lab = Lab::new(&CHART).with(&[("chart/templates/logo.txt", "{{/* .Files */}}"), ("chart/logo.png", &pointer)]);
+    lab.plan(&lab.app("path: chart")).unwrap();
+    let lab = lab.with(&[("chart/charts/db.tgz", &pointer), ("plain/all.yaml", &pointer)]);
+    lab.refuses(&lab.app("path: chart"), Code::UnsupportedSource, "`chart/charts/db.tgz` is a Git LFS pointer");
+    lab.refuses(&lab.app("path: plain"), Code::UnsupportedSource, "`plain/all.yaml` is a Git LFS pointer");
+}

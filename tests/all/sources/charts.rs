@@ -1,5 +1,7 @@
 //! Charts from Gitea's Helm repository and from its OCI registry.
 
+use std::os::unix::fs::PermissionsExt;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
@@ -101,4 +103,17 @@ fn an_oci_repositorys_tag_is_pinned_back() {
     site.incident.rollout["metadata"]["annotations"].as_object_mut().unwrap().remove("argocd.argoproj.io/tracking-id");
 
     assert_eq!(edits(&site.plan(json!({"allowed_hosts": [host]}))), [["apps/source.yaml", "2.0.0", "1.0.0"]]);
+
+    // The saved login has expired. A public chart is read without it, and a helper's login is used before it.
+    let helm = if cfg!(target_os = "macos") { "Library/Preferences/helm" } else { ".config/helm" };
+    let saved = json!({"auths": {&host: {"username": "acme", "password": "expired"}}, "credHelpers": {&host: "lab"}});
+    std::fs::write(site.home.path().join(helm).join("registry/config.json"), saved.to_string()).unwrap();
+    let afresh = |cache: &str| site.plan(json!({"allowed_hosts": [host], "cache_dir": site.home.path().join(cache)}));
+    assert_eq!(edits(&afresh("anonymous")).len(), 1);
+    let (helper, asked) = (site.home.path().join("docker-credential-lab"), site.home.path().join("asked"));
+    let answer = json!({"Username": "acme", "Secret": gitea.token(Who::Owner)});
+    std::fs::write(&helper, format!("#!/bin/sh\ncat >'{}'\necho '{answer}'\n", asked.display())).unwrap();
+    std::fs::set_permissions(&helper, PermissionsExt::from_mode(0o755)).unwrap();
+    assert_eq!(edits(&afresh("helped")).len(), 1);
+    assert_eq!(std::fs::read_to_string(asked).unwrap(), host);
 }

@@ -38,7 +38,8 @@ impl Site {
 
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.home.path());
+        let path = format!("{}:{}", std::env::var("PATH").unwrap(), self.home.path().display());
+        command.env_clear().env("PATH", path).env("HOME", self.home.path());
         command.current_dir(self.home.path());
         command
     }
