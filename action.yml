@@ -77,7 +77,7 @@ runs:
     - name: Restore an earlier build
       id: cache
       if: steps.find.outputs.released == 'false'
-      uses: actions/cache/restore@v6
+      uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         key: ${{ steps.find.outputs.key }}
         path: ${{ steps.find.outputs.binary }}
@@ -92,7 +92,7 @@ runs:
     # Now, because a job that ends in a refusal would not save it afterwards.
     - name: Keep the build
       if: steps.find.outputs.released == 'false' && steps.cache.outputs.cache-hit != 'true'
-      uses: actions/cache/save@v6
+      uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
       with:
         key: ${{ steps.find.outputs.key }}
         path: ${{ steps.find.outputs.binary }}

@@ -47,6 +47,8 @@ pub struct Api {
     client: kube::Client,
     /// What errors call the cluster.
     pub name: String,
+    /// When the token in the kubeconfig ends. None for a login that is renewed, or that does not say.
+    pub token_expiry: Option<jiff::Timestamp>,
     timeout: Duration,
     backoff: Backoff,
     skipped: Vec<String>,
@@ -77,6 +79,7 @@ impl Api {
             Err(error) => kube::Config::incluster().map_err(|_| failed(&error))?,
         };
         settings.default_retry = false;
+        let token_expiry = settings.auth_info.token.as_ref().and_then(super::review::expiry);
         // Fails only when a provider is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         // This runs the kubeconfig's credential plugin, which may wait for a login that only a person can give.
@@ -90,6 +93,7 @@ impl Api {
         Ok(Self {
             client: client.map_err(|error| failed(&*error))?,
             name,
+            token_expiry,
             timeout: config.cluster.timeout.std(),
             backoff: Backoff::new(&config.backoff),
             skipped: config.cluster.skip_kinds.clone(),

@@ -1,7 +1,10 @@
 //! Asks the API servers what trueup's account may do. A review stores nothing.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
+use jiff::Timestamp;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::api::Api;
@@ -20,7 +23,18 @@ pub struct Review {
     pub answers: Vec<(Permission, Vec<String>)>,
 }
 
+/// What a JSON Web Token says of its own end. Only the server can tell whether it is genuine.
+pub(super) fn expiry(token: &SecretString) -> Option<Timestamp> {
+    let claims = BASE64_URL_SAFE_NO_PAD.decode(token.expose_secret().split('.').nth(1)?).ok()?;
+    Timestamp::from_second(serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_i64()?).ok()
+}
+
 impl Live {
+    /// The watched cluster and its hub, where their tokens end.
+    pub fn token_expiries(&self) -> impl Iterator<Item = (&str, Timestamp)> {
+        [&self.api].into_iter().chain(&self.hub).filter_map(|api| Some((api.name.as_str(), api.token_expiry?)))
+    }
+
     /// The watched cluster comes first, then those of the hub and the ledger if they have contexts of their own.
     pub async fn review(&self, to_serve: bool) -> Result<Vec<Review>, Error> {
         self.api.discover().await?;

@@ -3,6 +3,11 @@
 use crate::backoff::Failure;
 use crate::git;
 
+/// GitHub may take a new branch for a change to the workflows in which it differs from the default branch.
+pub const WORKFLOWS: &str = "Give the App or token the permission Workflows: write, which is `workflow` for a classic \
+    token and which `GITHUB_TOKEN` cannot have. Or make `.github/workflows` the same as on the default branch.";
+pub const LABELS: &str = "Create the label in the repository, or give the App or token the permission Issues: write.";
+
 /// Foreign text in it is already quoted, and it never holds a credential.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -68,6 +73,11 @@ impl Error {
 
     pub fn next_step(&self) -> String {
         match self {
+            Self::Git(git::Error::Rejected(why))
+                if why.contains("workflow can be") || why.contains("update workflow") =>
+            {
+                WORKFLOWS
+            }
             Self::Git(error) => return error.next_step(),
             Self::Elsewhere(_) => "Set `forge.url` to the forge that holds it, or add its host to `forge.aliases`.",
             Self::Credentials(_) => "Set `TRUEUP_TOKEN`, `forge.token_file`, or `forge.app_id` with its key.",
@@ -83,6 +93,14 @@ impl Error {
             Self::Status { failure: Failure::Transient, .. } => "Run trueup again once the forge has recovered.",
             Self::Status { .. } if self.says("actions is not permitted") => {
                 "In the repository's Actions settings, allow GitHub Actions to create pull requests, or use an App."
+            }
+            Self::Status { .. } if self.says("permission to create labels") => LABELS,
+            // The commit was accepted just before, so the App may write contents.
+            Self::Status { call, .. }
+                if self.says("not accessible")
+                    && ["/git/refs`", "`updateRefs`"].iter().any(|end| call.ends_with(end)) =>
+            {
+                WORKFLOWS
             }
             Self::Status { status: 401, .. } => "Replace the token or the App's key: it is wrong or has expired.",
             Self::ReadOnly { .. } | Self::Status { status: 403 | 404, .. } => {

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-pub use error::Error;
+pub use error::{Error, LABELS, WORKFLOWS};
 pub use github::{NewApp, convert_manifest};
 pub use types::*;
 
@@ -104,9 +104,19 @@ pub trait Forge: Send + Sync {
         Ok(!pull.from_fork && self.may_write(repo, &pull.author).await?)
     }
 
-    /// Whether the credentials reach this repository's pull requests, for writing where the forge tells. It writes
+    /// Whether the credentials reach this repository's pull requests, for writing where the forge tells. It changes
     /// nothing. `Repositories::check_push_access` does the same for branches.
     async fn check_access(&self, repo: &RepoUrl) -> Result<(), Error>;
+
+    /// Those of these labels that the repository lacks, unless the credentials are known to be able to create them.
+    async fn labels_out_of_reach(&self, _repo: &RepoUrl, _labels: &[String]) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
+
+    /// Whether the credentials are known to be able to make a branch whose workflows differ from the default branch's.
+    async fn may_change_workflows(&self, _repo: &RepoUrl) -> Result<bool, Error> {
+        Ok(true)
+    }
 
     /// Puts a commit on a branch that is now at `lease`, or with no lease does not exist, and gives the new head.
     /// Otherwise the error [`Error::is_lost_lease`].

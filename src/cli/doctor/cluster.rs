@@ -1,6 +1,8 @@
 //! Whether a cluster answers, what it has, what it allows and what it is called.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::{SignedDuration, Timestamp};
 
 use super::{Area, Check, Status};
 use crate::cluster::{self, Cluster, Live, Permission, Review, UNNAMED};
@@ -14,7 +16,8 @@ const APPS: [Kind; 3] = [Kind::APPLICATION, Kind::KUSTOMIZATION, Kind::HELM_RELE
 /// What the apps of every cluster depend on.
 #[derive(Default)]
 pub struct Apps {
-    pub repositories: BTreeSet<RepoUrl>,
+    /// Each with the revisions that apps name in it.
+    pub repositories: BTreeMap<RepoUrl, BTreeSet<String>>,
     pub use_helm: bool,
     pub use_kustomize: bool,
 }
@@ -24,6 +27,7 @@ pub async fn check(opened: Result<Cluster, cluster::Error>, to_serve: bool, apps
         let cluster = opened?;
         let start = checks.len();
         if let Some(live) = cluster.live() {
+            checks.extend(live.token_expiries().map(|(name, end)| expiry(name, end, Timestamp::now())));
             let reviews = live.review(to_serve).await?;
             checks.extend(reviews.iter().map(answers));
             checks.extend(definitions(live));
@@ -51,7 +55,19 @@ pub async fn check(opened: Result<Cluster, cluster::Error>, to_serve: bool, apps
 
 impl Apps {
     fn add(&mut self, cluster: &Cluster, seen: &Observation) {
-        self.repositories.extend(trace::repositories(&seen.objects, cluster.config()));
+        for repo in trace::repositories(&seen.objects, cluster.config()) {
+            self.repositories.entry(repo).or_default();
+        }
+        let argo = (seen.objects.of(Kind::APPLICATION))
+            .flat_map(|app| app.items("/spec/sources").iter().chain([app.at("/spec/source")]))
+            .map(|source| (source.text("/repoURL"), source.text("/targetRevision")));
+        let flux =
+            seen.objects.of(Kind::GIT_REPOSITORY).map(|one| (one.text("/spec/url"), one.text("/spec/ref/branch")));
+        for (url, revision) in argo.chain(flux) {
+            if let Some(revisions) = url.and_then(RepoUrl::parse).and_then(|repo| self.repositories.get_mut(&repo)) {
+                revisions.extend(revision.filter(|name| *name != "HEAD").map(String::from));
+            }
+        }
         let uses = |flux_kind, source_type: &str| {
             let of_type = |app: &Object| {
                 let mut types = app.items("/status/sourceTypes").iter().chain([app.at("/status/sourceType")]);
@@ -61,6 +77,18 @@ impl Apps {
         };
         self.use_helm |= uses(Kind::HELM_RELEASE, "Helm");
         self.use_kustomize |= uses(Kind::KUSTOMIZATION, "Kustomize");
+    }
+}
+
+fn expiry(cluster: &str, end: Timestamp, now: Timestamp) -> Check {
+    const SOON: SignedDuration = SignedDuration::from_hours(30 * 24);
+    let said = |verb| format!("the kubeconfig's token for {cluster} {verb} at {}", end.strftime("%F %R UTC"));
+    let fix = "Use a login that lasts: the token of a Secret of type `kubernetes.io/service-account-token`, or your \
+               cloud's login in an earlier step.";
+    match end.duration_since(now) {
+        left if left.is_negative() => Area::Cluster.failure(said("expired"), fix),
+        left if left < SOON => Area::Cluster.warning(said("expires"), fix),
+        _ => Area::Cluster.ok(said("expires")),
     }
 }
 

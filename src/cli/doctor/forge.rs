@@ -1,6 +1,6 @@
 //! Whether the credentials may write to each repository that the apps name.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
 
@@ -8,13 +8,14 @@ use super::{Area, Check};
 use crate::config::Config;
 use crate::forge::{self, Credential};
 use crate::git;
-use crate::model::RepoUrl;
-use crate::model::text::code;
-use crate::reconcile::{Mode, Session};
+use crate::model::text::{code, list};
+use crate::model::{Checkout, Git, Refusal, RepoUrl, Revision};
+use crate::reconcile::{Mode, Session, blocking};
 
 const AT_ONCE: usize = 8;
 
-pub async fn check(config: Config, repositories: BTreeSet<RepoUrl>) -> Vec<Check> {
+/// Each repository comes with the revisions that apps follow in it.
+pub async fn check(config: Config, repositories: BTreeMap<RepoUrl, BTreeSet<String>>) -> Vec<Check> {
     let session = match Session::new(config, Mode::DryRun, None) {
         Ok(session) => session,
         Err(error) => {
@@ -34,11 +35,11 @@ pub async fn check(config: Config, repositories: BTreeSet<RepoUrl>) -> Vec<Check
             "Give trueup a GitHub App's credentials, or a token of its own.",
         ),
     };
-    let allowed = |repo: &&RepoUrl| session.config.pull_request.allows(repo);
     let mut checks = vec![first];
-    let each = stream::iter(repositories.iter().filter(allowed)).map(|repo| repository(&session, repo));
-    checks.extend(each.buffered(AT_ONCE).collect::<Vec<_>>().await);
-    if !repositories.iter().any(|repo| session.may_publish(repo).is_ok()) {
+    let allowed = repositories.iter().filter(|(repo, _)| session.config.pull_request.allows(repo));
+    let each = stream::iter(allowed).map(|(repo, revisions)| repository(&session, repo, revisions));
+    checks.extend(each.buffered(AT_ONCE).concat().await);
+    if !repositories.keys().any(|repo| session.may_publish(repo).is_ok()) {
         let message = "no app names a repository that trueup may write to, so the credentials were not tried";
         let fix = "Check `forge.url`, `pull_request.repositories` and `argocd.destinations`.";
         let report = if repositories.is_empty() { Area::warning } else { Area::failure };
@@ -47,18 +48,49 @@ pub async fn check(config: Config, repositories: BTreeSet<RepoUrl>) -> Vec<Check
     checks
 }
 
-async fn repository(session: &Session, repo: &RepoUrl) -> Check {
+async fn repository(session: &Session, repo: &RepoUrl, revisions: &BTreeSet<String>) -> Vec<Check> {
     const LEAVE_OUT: &str = "If no revert belongs there, leave it out of `pull_request.repositories`.";
     let name = code(repo);
     // Apps also name other people's charts.
     if let Err(refusal) = session.may_publish(repo) {
-        return Area::Forge
-            .warning(format!("{name} is not on this forge"), format!("{} {LEAVE_OUT}", refusal.next_step));
+        let fix = format!("{} {LEAVE_OUT}", refusal.next_step);
+        return vec![Area::Forge.warning(format!("{name} is not on this forge"), fix)];
     }
-    match write_access(session, repo).await {
-        Ok(()) => Area::Forge.ok(format!("{name} accepts pushes and shows its pull requests")),
-        Err(error) => Area::Forge.failure(format!("{name}: {error}"), format!("{} {LEAVE_OUT}", error.next_step())),
-    }
+    let checks = async {
+        write_access(session, repo).await?;
+        let mut checks = vec![Area::Forge.ok(format!("{name} accepts pushes and shows its pull requests"))];
+        let labels = session.forge.labels_out_of_reach(repo, &session.config.pull_request.labels).await?;
+        if !labels.is_empty() {
+            let message = format!("{name} has no label {}, and trueup may be unable to create one", list(labels));
+            checks.push(Area::Forge.warning(message, forge::LABELS));
+        }
+        if !revisions.is_empty() && !session.forge.may_change_workflows(repo).await? {
+            let (git, repo, revisions) = (session.repositories(), repo.clone(), revisions.clone());
+            let branches = blocking(move || with_other_workflows(&*git, &repo, revisions)).await;
+            let message = format!(
+                "in {name}, the workflows of {} differ from the default branch's, so GitHub may refuse a revert's branch",
+                list(&branches)
+            );
+            checks.extend((!branches.is_empty()).then(|| Area::Forge.warning(message, forge::WORKFLOWS)));
+        }
+        Ok(checks)
+    };
+    checks.await.unwrap_or_else(|error: forge::Error| {
+        vec![Area::Forge.failure(format!("{name}: {error}"), format!("{} {LEAVE_OUT}", error.next_step()))]
+    })
+}
+
+/// The branches with a workflow that the default branch lacks or has otherwise. What cannot be read is left to `audit`.
+fn with_other_workflows(git: &dyn Git, repo: &RepoUrl, revisions: BTreeSet<String>) -> Vec<String> {
+    const DIRECTORY: &str = ".github/workflows";
+    let differs = |at: &Checkout| -> Result<bool, Refusal> {
+        let default = git.resolve(repo, &Revision::DefaultBranch)?;
+        let is_other = |path: String| Ok::<_, Refusal>(git.read(at, &path)? != git.read(&default, &path)?);
+        let files = if at.commit == default.commit { Vec::new() } else { git.list(at, DIRECTORY)? };
+        Ok(files.iter().any(|(name, _)| is_other(format!("{DIRECTORY}/{name}")) == Ok(true)))
+    };
+    let is_other = |name: &String| git.resolve(repo, &Revision::Branch(name.clone())).and_then(|at| differs(&at));
+    revisions.into_iter().filter(|name| is_other(name) == Ok(true)).collect()
 }
 
 async fn write_access(session: &Session, repo: &RepoUrl) -> Result<(), forge::Error> {

@@ -35,10 +35,24 @@ pub async fn enable(at: &Repository<'_>, pull: &Pull, method: MergeMethod) -> Re
         result => result.map(|()| AutoMerge::Scheduled),
     };
     let Err(error) = result else { return result };
-    let reason = error.refusal().ok_or(error)?;
+    let reason = error.refusal().ok_or_else(|| error.clone())?;
     // The refusal may be of a repeat, after a lost reply.
     let (_, enabled, now) = read(at, pull.number).await?;
-    Ok(arranged(enabled, &now).unwrap_or(AutoMerge::Declined(reason)))
+    match (arranged(enabled, &now), error) {
+        (Some(arranged), _) => Ok(arranged),
+        // It is left to the next pass and not repeated here, because a base that moved needs a new proof.
+        (None, Error::Status { call, status, message, .. }) if will_pass(&message) => {
+            Err(Error::Status { call, status, message, failure: Failure::Transient })
+        }
+        (None, _) => Ok(AutoMerge::Declined(reason)),
+    }
+}
+
+/// Whether a refusal is about the moment, and not about the repository's settings or trueup's permissions.
+fn will_pass(refusal: &str) -> bool {
+    const SIGNS: [&str; 6] =
+        ["was modified", "try again", "in progress", "is expected", "not mergeable", "unknown status"];
+    SIGNS.iter().any(|sign| refusal.to_lowercase().contains(sign))
 }
 
 /// GitHub schedules nothing that could merge now. Only on its word for that does trueup merge directly, because an

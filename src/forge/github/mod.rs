@@ -1,5 +1,6 @@
 //! GitHub: github.com and Enterprise Server.
 
+mod access;
 mod checks;
 mod manifest;
 mod merge;
@@ -10,13 +11,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use http::Method;
 use jiff::Timestamp;
-use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 pub use manifest::{NewApp, convert_manifest};
 
 use super::api::{Call, GRAPHQL, escape};
-use super::credentials::Credentials;
 use super::rest::{self, Dialect, Repository, Rest};
 use super::wire::WireComment;
 use super::{Author, AutoMerge, Check, Comment, Credential, Error, Forge, MergeMethod, NewPull, Opened, Pull};
@@ -137,23 +136,15 @@ impl Forge for GitHub {
     }
 
     async fn check_access(&self, repo: &RepoUrl) -> Result<(), Error> {
-        let at = self.0.at(repo)?;
-        let mut ungranted = None;
-        if let Credentials::App(app) = &*self.0.credentials {
-            let granted =
-                self.0.api.backoff.run("call the forge", Error::failure, || app.grant(&at.slug)).await?.permissions;
-            let lacks = |name: &&str| granted.get(*name).is_none_or(|level| level != "write");
-            ungranted = ["contents", "pull_requests"].into_iter().find(lacks);
-        }
-        // The repository's own list of permissions is a user's: for an installation it is all false.
-        let token = self.0.credentials.bearer(&at.slug).await?;
-        let is_user = token.is_some_and(|token| !token.expose_secret().starts_with("ghs_"));
-        let lacking = |repository: &Value| match ungranted {
-            Some(name) => Some(format!("the App's installation may not write `{name}`")),
-            None => (is_user && repository["permissions"]["push"] == false)
-                .then(|| "the token's account may only read it".into()),
-        };
-        at.check_access(lacking).await
+        access::check(&self.0, &self.0.at(repo)?).await
+    }
+
+    async fn labels_out_of_reach(&self, repo: &RepoUrl, labels: &[String]) -> Result<Vec<String>, Error> {
+        access::labels_out_of_reach(&self.0, &self.0.at(repo)?, labels).await
+    }
+
+    async fn may_change_workflows(&self, repo: &RepoUrl) -> Result<bool, Error> {
+        access::holds(&self.0, &self.0.at(repo)?, "workflows", "workflow").await
     }
 
     async fn put(

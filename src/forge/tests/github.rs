@@ -180,6 +180,42 @@ async fn a_refusal_to_schedule_leads_to_a_merge_only_when_protection_allows_it()
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_refusal_to_merge_that_will_pass_is_no_final_answer() {
+    let Some(world) = World::github() else { return };
+    let forge = world.forge();
+    let pull = world.publish(&*forge, &new_pull(BRANCH)).await;
+    let merge = || forge.ensure_auto_merge(&world.repo, &pull, MergeMethod::Squash);
+    world.server.fail("PUT", "/merge", Fault::status(405, "Squash merges are not allowed on this repository."));
+    assert!(matches!(merge().await.unwrap(), AutoMerge::Declined(_)));
+    world.server.fail("PUT", "/merge", Fault::status(405, "Base branch was modified. Review and try the merge again."));
+    assert!(merge().await.unwrap_err().is_transient());
+    assert_eq!(merge().await.unwrap(), AutoMerge::Merged);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_refusal_names_the_permission_that_is_missing() {
+    let Some(mut world) = as_app() else { return };
+    let (forge, git) = (world.forge(), world.pass());
+    world.server.fail("POST", "/git/refs", Fault::status(403, "Resource not accessible by integration"));
+    let error = forge.put(git.clone(), world.revert(&git, "1.4.0"), BRANCH, None).await.unwrap_err();
+    assert!(error.next_step().contains("Workflows: write"), "{error}");
+    world.server.fail(
+        "POST",
+        "/labels",
+        Fault::status(403, "You do not have permission to create labels on this repository."),
+    );
+    let error = forge.add_labels(&world.repo, 1, &["rollback".into()]).await.unwrap_err();
+    assert!(error.next_step().contains("Issues: write"), "{error}");
+
+    (world.config.forge.app_id, world.config.forge.app_key_file) = (None, None);
+    let said = "refusing to allow a GitHub App to create or update workflow `.github/workflows/a.yml` without `workflows` permission";
+    world.server.fake().with(&world.hosted.slug, |held| held.reject(BRANCH, said));
+    let git = world.pass();
+    let error = world.forge().put(git.clone(), world.revert(&git, "1.4.0"), BRANCH, None).await.unwrap_err();
+    assert!(error.next_step().contains("Workflows: write"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_team_that_cannot_be_asked_keeps_no_person_from_being_asked() {
     let Some(world) = World::github() else { return };
     let forge = world.forge();

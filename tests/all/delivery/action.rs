@@ -183,5 +183,6 @@ fn the_doctor_input_checks_the_setup_and_changes_nothing() {
     let job = workflow.run(&[("doctor", "true")], 0);
     let warns = |command: &String| command.starts_with("::warning") && command.contains("`GITHUB_TOKEN`");
     assert!(job.commands.iter().any(warns), "{:#?}", job.commands);
-    assert_eq!(workflow.forge.take_writes(), [""; 0]);
+    // It asks for a pull request that cannot exist, to learn whether Actions may create any.
+    assert_eq!((workflow.forge.take_writes().len(), workflow.repo.pulls()), (1, vec![]));
 }

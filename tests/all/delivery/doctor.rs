@@ -9,8 +9,8 @@ use tempfile::TempDir;
 use super::{TRUEUP, bare, json_of, script, shipped, text};
 use crate::support::cluster::objects::{Incident, object};
 use crate::support::cluster::{Kube, PROGRAMS};
-use crate::support::forge::github::{APP_ID, GitHub};
-use crate::support::forge::{Forge, Who};
+use crate::support::forge::github::{APP_ID, GitHub, WORKFLOW_TOKEN};
+use crate::support::forge::{Fault, Forge, Who};
 use crate::support::tools;
 
 struct Patient {
@@ -98,6 +98,34 @@ fn an_app_must_be_installed_with_write_access() {
 }
 
 #[test]
+fn a_workflows_token_must_be_allowed_to_open_pull_requests() {
+    let Some(patient) = Patient::new(Forge::github(), "shop") else { return };
+    let refusal = "GitHub Actions is not permitted to create or approve pull requests.";
+    patient.forge.fail("POST", "/pulls", Fault::status(403, refusal));
+    let mut doctor = patient.on_snapshot();
+    doctor.env_remove("TRUEUP_TOKEN").envs([("GITHUB_TOKEN", WORKFLOW_TOKEN), ("GITHUB_ACTIONS", "true")]);
+    finds(&mut doctor, 1, &["failure forge", "allow GitHub Actions to create pull requests"]);
+}
+
+#[test]
+fn a_new_label_and_a_branch_with_other_workflows_need_permissions_of_their_own() {
+    let Some(mut patient) = Patient::new(Forge::github(), "shop") else { return };
+    let repo = shipped(&patient.forge, "far");
+    repo.commit("Check", &[(".github/workflows/ci.yml", "old")]);
+    repo.push_refs(&["HEAD:refs/heads/far"]);
+    repo.commit("Check more", &[(".github/workflows/ci.yml", "new")]);
+    repo.push_refs(&["HEAD:refs/heads/near"]);
+    repo.commit("Explain", &[("README.md", "")]);
+    patient.forge.fake().with(&repo.slug, |held| held.labels.push("on call".into()));
+    let sources = ["main", "near", "far", "v1"].map(|name| json!({"repoURL": repo.url, "targetRevision": name}));
+    patient.incident.application["spec"]["sources"] = json!(sources);
+    let found = findings(patient.on_snapshot().env("TRUEUP_PULL_REQUEST_LABELS", "on call,rollback"), 0);
+    let [label, workflows] = &found[..] else { panic!("{found:#?}") };
+    assert!(label.contains("has no label `rollback`,") && label.contains("Issues: write"), "{label}");
+    assert!(workflows.contains("workflows of `far` differ") && workflows.contains("Workflows: write"), "{workflows}");
+}
+
+#[test]
 fn apps_that_are_all_on_another_forge_fail_and_it_is_not_contacted() {
     let (Some(mut patient), Some(other)) = (Patient::new(Forge::github(), "shop"), Forge::github()) else { return };
     patient.incident = Incident::new("shop", &format!("{}/acme/gitops.git", other.url));
@@ -146,6 +174,9 @@ fn a_cluster_needs_the_crds_and_credentials_that_it_accepts() {
     finds(&mut skipping("Application,Kustomization,HelmRelease"), 1, &["failure cluster", "`cluster.hub`"]);
     let stranger = kube.kubeconfig_with("doctor-crds", "wrong");
     finds(skipping("").env("KUBECONFIG", stranger), 1, &["failure cluster", "401", "renew the credentials"]);
+    // Its middle part says `{"exp":1000000000}`.
+    let expired = kube.kubeconfig_with("doctor-crds", "e30.eyJleHAiOjEwMDAwMDAwMDB9.a");
+    finds(skipping("").env("KUBECONFIG", expired), 1, &["failure cluster", "expired at 2001-09-09 01:46 UTC"]);
 }
 
 #[test]
@@ -179,6 +210,6 @@ fn granting_the_rules_that_it_prints_cures_an_account() {
         kube.create(&object("rbac.authorization.k8s.io/v1", "RoleBinding", place, namespace, binding.clone()));
     }
     let printed = text(&doctor().env("TRUEUP_CLUSTER_NAME", "prod").output().unwrap().stdout);
-    let varying = regex::Regex::new(r"(:|helm |kustomize |apps: )\d[\d.]*").unwrap();
+    let varying = regex::Regex::new(r"(:|helm |kustomize |apps: |expires at )\d[\d.]*(-\S+ \S+)?").unwrap();
     insta::assert_snapshot!(varying.replace_all(&printed, "$1…"));
 }

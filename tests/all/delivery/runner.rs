@@ -94,7 +94,9 @@ impl Runner {
 
     fn cache(&self, uses: &str, with: &Value, context: &Value) -> Value {
         let (kept, path) = (self.path("cache").join(expand(&with["key"], context)), expand(&with["path"], context));
-        match uses.split_once('@').unwrap().0 {
+        let (action, pin) = uses.split_once('@').unwrap();
+        assert!(pin.len() == 40 && hex::decode(pin).is_ok(), "an organisation may require a commit: {uses}");
+        match action {
             "actions/cache/restore" if kept.exists() => {
                 fs::copy(kept, path).map(|_| json!({"cache-hit": "true"})).unwrap()
             }

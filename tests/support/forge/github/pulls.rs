@@ -12,6 +12,10 @@ const LONGEST_BODY: usize = 65_536;
 pub const ROUTES: &[(&str, &str, Handler)] = &[
     ("GET", "", describe),
     ("GET", "/collaborators/{username}/permission", permission),
+    ("GET", "/labels/{name}", |call| match call.repository.labels.iter().find(|name| *name == call.argument) {
+        Some(name) => Response::new(200, &json!({"name": name})),
+        None => error(404, "Not Found"),
+    }),
     ("GET", "/pulls", list),
     ("POST", "/pulls", create),
     ("GET", "/pulls/{pull_number}", |call| {
@@ -81,7 +85,8 @@ fn show(repository: &Repository, index: usize) -> Value {
 
 fn describe(call: Call<'_>) -> Response {
     let permissions = json!({"admin": false, "pull": !call.caller.is_bot(), "push": call.caller.may_write() && !call.caller.is_bot()});
-    Response::new(200, &json!({"id": call.repository.id, "node_id": call.repository.slug, "permissions": permissions}))
+    let Repository { id, slug, .. } = call.repository;
+    Response::new(200, &json!({"id": id, "node_id": slug, "default_branch": "main", "permissions": permissions}))
 }
 
 fn permission(call: Call<'_>) -> Response {

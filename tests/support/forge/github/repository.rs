@@ -27,6 +27,7 @@ pub struct Repository {
     pub check_runs: Vec<Value>,
     /// The commits that GitHub would have signed.
     pub verified: Vec<String>,
+    pub labels: Vec<String>,
     pub pulls: Vec<Pull>,
 }
 
@@ -68,6 +69,7 @@ impl Repository {
             passed: Vec::new(),
             check_runs: Vec::new(),
             verified: Vec::new(),
+            labels: Vec::new(),
             pulls: Vec::new(),
         };
         repository.git(&["init", "-q", "--bare", "-b", "main"]).unwrap();
@@ -121,10 +123,12 @@ impl Repository {
     }
 
     pub fn freeze(&mut self, branch: &str) {
+        self.reject(branch, "GH006: Protected branch");
+    }
+
+    pub fn reject(&mut self, branch: &str, why: &str) {
         let hook = self.path.join("hooks/update");
-        let script = format!(
-            "#!/bin/sh\n[ \"$1\" != 'refs/heads/{branch}' ] || {{ echo 'GH006: Protected branch'; exit 1; }}\n"
-        );
+        let script = format!("#!/bin/sh\n[ \"$1\" != 'refs/heads/{branch}' ] || {{ echo '{why}'; exit 1; }}\n");
         std::fs::write(&hook, script).unwrap();
         std::fs::set_permissions(hook, PermissionsExt::from_mode(0o755)).unwrap();
     }
