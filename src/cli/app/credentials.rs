@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use secrecy::ExposeSecret;
 
 use crate::forge::NewApp;
+use crate::model::Command;
 use crate::model::text::code;
 
 const ID: &str = "app-id";
@@ -48,8 +49,6 @@ impl Directory {
     }
 
     pub fn for_shell(&self) -> String {
-        let path = self.0.to_string_lossy();
-        let is_plain = path.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-        if is_plain { path.into() } else { format!("'{}'", path.replace('\'', r"'\''")) }
+        Command::new([self.0.to_string_lossy()]).line()
     }
 }

@@ -224,7 +224,9 @@ impl<'a> Text<'a> {
             }
         };
         let keys = self.0[near.clone()].match_indices("value").map(|(at, _)| near.start + at);
-        keys.filter(is_key).filter(is_beside).min_by_key(|at| at.abs_diff(name))
+        let mut keys: Vec<_> = keys.collect();
+        keys.sort_by_key(|at| at.abs_diff(name));
+        keys.into_iter().filter(is_key).find(is_beside)
     }
 
     fn line_before(self, at: usize) -> &'a str {
