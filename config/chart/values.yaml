@@ -56,6 +56,7 @@ resources:
   # Above the 2 GiB at which trueup stops a render, so that a runaway chart does not end the pod.
   limits: {memory: 3Gi}
 
+# On OpenShift, the ids that are left at 65532 are dropped, and the namespace assigns its own.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -67,6 +68,10 @@ securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
+
+# What these copy into /opt/trueup/bin is on trueup's PATH: a kubeconfig's exec plugin, or a registry's credential
+# helper. They get `securityContext` and `resources`.
+initContainers: []
 
 env: []
 volumes: []

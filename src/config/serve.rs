@@ -1,6 +1,6 @@
 //! How `trueup serve` listens, and shares its work with standby replicas.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -11,7 +11,7 @@ use super::Duration;
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServeConfig {
-    /// The address and port for webhooks, probes and metrics.
+    /// The address and port for webhooks, probes and metrics. Where `POD_IP` is an IPv6 address, `0.0.0.0` means `[::]`.
     pub listen: SocketAddr,
     /// The longest time between two passes, and between two readings of the open pull requests.
     pub resync: Duration,
@@ -24,6 +24,18 @@ pub struct ServeConfig {
     pub webhook_secret_file: Option<PathBuf>,
     /// The Lease by which replicas choose the one that acts.
     pub lease: LeaseConfig,
+}
+
+impl ServeConfig {
+    /// A chart cannot know the family of its pod's address, and `[::]` fails on a node that has IPv6 turned off.
+    pub fn address(&self, pod: Option<IpAddr>) -> SocketAddr {
+        match pod {
+            Some(IpAddr::V6(_)) if self.listen.ip().is_unspecified() => {
+                (Ipv6Addr::UNSPECIFIED, self.listen.port()).into()
+            }
+            _ => self.listen,
+        }
+    }
 }
 
 impl Default for ServeConfig {
@@ -58,5 +70,22 @@ pub struct LeaseConfig {
 impl Default for LeaseConfig {
     fn default() -> Self {
         Self { enabled: true, name: "trueup".into(), namespace: None, duration: Duration::seconds(15), address: None }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_interface_includes_the_pods_ipv6_address() {
+        for (listen, pod, bound) in [
+            ("0.0.0.0:80", "fd00::7", "[::]:80"),
+            ("0.0.0.0:80", "10.0.0.7", "0.0.0.0:80"),
+            ("127.0.0.1:80", "fd00::7", "127.0.0.1:80"),
+        ] {
+            let config = ServeConfig { listen: listen.parse().unwrap(), ..ServeConfig::default() };
+            assert_eq!(config.address(pod.parse().ok()).to_string(), bound);
+        }
     }
 }

@@ -69,7 +69,8 @@ pub async fn serve(session: &Session, stop: impl Future<Output = ()>) -> Result<
         return Err(error.clone().into());
     }
     let failed = |cause| Error::Listen { address: settings.listen, cause };
-    let listener = TcpListener::bind(settings.listen).await.map_err(failed)?;
+    let pod = std::env::var("POD_IP").ok().and_then(|text| text.parse().ok());
+    let listener = TcpListener::bind(settings.address(pod)).await.map_err(failed)?;
     let address = listener.local_addr().map_err(failed)?;
     let home = session.clusters.iter().flatten().find_map(Cluster::live).filter(|_| elects);
     let mut election = home.map(|live| Election::new(live, &settings.lease, address));

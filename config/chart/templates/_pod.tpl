@@ -18,10 +18,17 @@ annotations:
 {{- $version := $image.digest | empty | ternary (print ":" ($image.tag | default $root.Chart.AppVersion)) (print "@" $image.digest) -}}
 {{- $keys := dict "token" "TRUEUP_TOKEN" "app-id" "TRUEUP_FORGE_APP_ID" "private-key.pem" "TRUEUP_APP_KEY" -}}
 {{- if .serve }}{{ $_ := set $keys "webhook-secret" "TRUEUP_WEBHOOK_SECRET" }}{{ end -}}
+{{- $security := deepCopy ($values.podSecurityContext | default dict) -}}
+{{- /* OpenShift gives each namespace a range of ids, and refuses a pod that asks for another. */ -}}
+{{- if $root.Capabilities.APIVersions.Has "security.openshift.io/v1" -}}
+{{- range $id := list "runAsUser" "runAsGroup" "fsGroup" -}}
+{{- if eq (toString (get $security $id)) "65532" }}{{ $_ := unset $security $id }}{{ end -}}
+{{- end -}}
+{{- end -}}
 serviceAccountName: {{ include "trueup.account" $root | quote }}
 automountServiceAccountToken: true
 enableServiceLinks: false
-securityContext: {{ toJson $values.podSecurityContext }}
+securityContext: {{ toJson $security }}
 {{- range $field := list "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
 {{- with get $values $field }}
 {{ $field }}: {{ toJson . }}
@@ -29,6 +36,14 @@ securityContext: {{ toJson $values.podSecurityContext }}
 {{- end }}
 {{- with $image.pullSecrets }}
 imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- with $values.initContainers }}
+initContainers:
+  {{- range . }}
+  {{- $mounts := append (.volumeMounts | default list) (dict "name" "programs" "mountPath" "/opt/trueup/bin") }}
+  {{- $defaults := dict "securityContext" $values.securityContext "resources" $values.resources }}
+  - {{ mergeOverwrite (deepCopy $defaults) . (dict "volumeMounts" $mounts) | toJson }}
+  {{- end }}
 {{- end }}
 containers:
   - name: trueup
@@ -40,6 +55,11 @@ containers:
     terminationMessagePolicy: FallbackToLogsOnError
     env:
       - {name: XDG_CACHE_HOME, value: /var/cache/trueup}
+      {{- if $values.initContainers }}
+      - {name: PATH, value: "/usr/local/bin:/usr/bin:/bin:/opt/trueup/bin"}
+      {{- /* Login programs keep their caches there. */}}
+      - {name: HOME, value: /tmp}
+      {{- end }}
       {{- if $values.config }}
       - {name: TRUEUP_CONFIG, value: /etc/trueup/config.yaml}
       {{- end }}
@@ -69,6 +89,9 @@ containers:
     volumeMounts:
       - {name: cache, mountPath: /var/cache/trueup}
       - {name: tmp, mountPath: /tmp}
+      {{- if $values.initContainers }}
+      - {name: programs, mountPath: /opt/trueup/bin, readOnly: true}
+      {{- end }}
       {{- if $values.config }}
       - {name: config, mountPath: /etc/trueup, readOnly: true}
       {{- end }}
@@ -85,6 +108,10 @@ volumes:
     {{- end }}
   - name: tmp
     emptyDir: {}
+  {{- if $values.initContainers }}
+  - name: programs
+    emptyDir: {}
+  {{- end }}
   {{- if $values.config }}
   - name: config
     configMap: {name: {{ include "trueup.name" $root | quote }}}

@@ -131,7 +131,7 @@ fn next_steps(args: &CreateArgs, directory: &Directory, app: &NewApp, install: &
 
 2. Run it in your cluster, from a checkout of trueup:
 
-     docker build --tag REGISTRY/trueup:{version} . && docker push REGISTRY/trueup:{version}
+     docker build --platform linux/amd64 --tag REGISTRY/trueup:{version} . && docker push REGISTRY/trueup:{version}
      kubectl create namespace trueup
      kubectl -n trueup create secret generic trueup --from-file={path}
      helm install trueup config/chart -n trueup --set mode=controller,image.repository=REGISTRY/trueup{value}

@@ -270,8 +270,15 @@ fn every_pod_meets_the_restricted_standard() {
         let pod = json!({"metadata": {"name": "trueup"}, "spec": spec});
         release.kube.call("POST", "/api/v1/namespaces/chart-restricted/pods?dryRun=All", &pod).0
     };
-    release.install(json!({}));
+    let plugin =
+        json!({"name": "plugin", "image": "reg.example/plugin", "command": ["cp", "/plugin", "/opt/trueup/bin"]});
+    release.install(json!({"initContainers": [plugin]}));
     let mut job = release.job();
+    for container in [&job["initContainers"][0], &job["containers"][0]] {
+        let mounts = container["volumeMounts"].as_array().unwrap();
+        assert!(mounts.iter().any(|mount| mount["name"] == "programs" && mount["mountPath"] == "/opt/trueup/bin"));
+    }
+    assert!(job["containers"][0]["env"].to_string().contains(":/opt/trueup/bin"));
     release.install(json!({"mode": "controller", "env": [{"name": "TRUEUP_LOG", "value": "debug"}], "tolerations": [{"operator": "Exists"}]}));
     for pod in [&job, &release.get("apps/v1", "Deployment", "trueup")["spec"]["template"]["spec"]] {
         assert_eq!(admit(pod), 201);
@@ -279,6 +286,22 @@ fn every_pod_meets_the_restricted_standard() {
     }
     job["securityContext"] = json!({});
     assert_eq!(admit(&job), 403, "the standard must be in force");
+}
+
+#[test]
+fn openshift_chooses_the_ids_that_the_operator_did_not() {
+    if !tools::available(&["helm"]) {
+        return;
+    }
+    let ids = |api: &str| {
+        let verb = ["template", "--show-only", "templates/doctor.yaml", "--api-versions", api];
+        let home = TempDir::new().unwrap();
+        let output = helm(&home, &verb, &json!({"podSecurityContext": {"fsGroup": 7}})).output();
+        let pod: Value = serde_yaml::from_slice(&output.unwrap().stdout).unwrap();
+        json!(["runAsNonRoot", "runAsUser", "runAsGroup", "fsGroup"].map(|key| &pod["spec"]["securityContext"][key]))
+    };
+    assert_eq!(ids("example.com/v1"), json!([true, 65532, 65532, 7]));
+    assert_eq!(ids("security.openshift.io/v1"), json!([true, null, null, 7]));
 }
 
 #[test]
