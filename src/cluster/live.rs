@@ -76,6 +76,21 @@ impl Live {
 
     /// A fresh reading of the ledger and of one workload.
     pub async fn look(&self, identity: &str, workload: &ObjectRef) -> Result<Observation, Error> {
+        self.look_at(identity, workload, Depth::Pass).await
+    }
+
+    /// The apps in full, and then these workloads with what declares their pods. In that order, no app can speak of a
+    /// change that its workload does not show yet.
+    pub(super) async fn inspect(&self, seen: &Observation, workloads: &[ObjectRef]) -> Result<Objects, Error> {
+        let mut fresh = Observation::new(&seen.identity, seen.objects.of(Kind::HELM_RELEASE).cloned().collect());
+        self.list_apps(&mut fresh, Keep::Detail).await?;
+        for workload in workloads {
+            fresh.objects.extend(self.look_at(&seen.identity, workload, Depth::Survey).await?.objects.iter().cloned());
+        }
+        Ok(fresh.objects)
+    }
+
+    async fn look_at(&self, identity: &str, workload: &ObjectRef, depth: Depth) -> Result<Observation, Error> {
         let mut seen = Observation::new(identity, Objects::default());
         if self.config.retry.enabled() {
             seen.ledger = self.ledger().await;
@@ -84,7 +99,7 @@ impl Live {
             self.api.ensure_absence_is_real(kind).await?;
             seen.objects.extend(self.api.get(kind, &workload.namespace, &workload.name).await?);
         }
-        let mut failures = details::read(&self.api, &mut seen, Depth::Pass, &self.config).await;
+        let mut failures = details::read(&self.api, &mut seen, depth, &self.config).await;
         failures.remove(workload).map_or(Ok(seen), Err)
     }
 

@@ -31,7 +31,7 @@ pub use write::{Event, Written};
 use crate::config::{Config, ContextConfig};
 use crate::decide::Observation;
 use crate::detect::{self, Finding};
-use crate::model::{Kind, Object, Rollback};
+use crate::model::{Kind, Object, ObjectRef, Objects, Rollback};
 
 /// The identity of a cluster that has no configured name and does not show its `kube-system` Namespace.
 pub const UNNAMED: &str = "unnamed";
@@ -106,6 +106,14 @@ impl Cluster {
         match &self.source {
             Source::Snapshot(seen) => Ok((**seen).clone()),
             Source::Live(live) => live.observe(depth).await,
+        }
+    }
+
+    /// What a pass leaves out about these healthy workloads: their pod templates, and what their apps say of them.
+    pub async fn inspect(&self, seen: &Observation, workloads: &[ObjectRef]) -> Result<Objects, Error> {
+        match self.live() {
+            Some(live) => live.inspect(seen, workloads).await,
+            None => Ok(seen.objects.clone()),
         }
     }
 

@@ -60,11 +60,11 @@ pub fn slim(kind: Kind, raw: &RawValue, keep: Keep) -> serde_json::Result<Value>
     match kind {
         Kind::APPLICATION => {
             let always = ["resources", "controllerNamespace", "sourceType", "sourceTypes"];
-            let detail = ["sync", "history", "operationState", "sourceHydrator"];
+            let detail = ["sync", "history", "operationState", "sourceHydrator", "conditions", "reconciledAt"];
             retain(&mut value, "/status", |key| {
                 always.contains(&key) || (keep == Keep::Detail && detail.contains(&key))
             });
-            retain(&mut value, "/status/operationState", |key| matches!(key, "phase" | "syncResult"));
+            retain(&mut value, "/status/operationState", |key| matches!(key, "phase" | "message" | "syncResult"));
             retain(&mut value, "/status/operationState/syncResult", |key| key.starts_with("revision"));
             filter(&mut value, "/status/resources", |resource| resource.text("/kind").is_some_and(wanted));
         }

@@ -28,6 +28,8 @@ pub struct PullRequestConfig {
     /// How long a proof stands while neither git nor the cluster changes. A chart's version range or a remote file can
     /// move unseen for this long. `0s` proves every revert in every pass.
     pub prove_again_after: Duration,
+    /// How long a merged revert may take to reach the cluster before trueup says that it has not.
+    pub apply_within: Duration,
     pub templates: TemplatesConfig,
 }
 
@@ -42,6 +44,7 @@ impl Default for PullRequestConfig {
             merge_method: MergeMethod::Squash,
             max_new: 20,
             prove_again_after: Duration::seconds(6 * 60 * 60),
+            apply_within: Duration::seconds(600),
             templates: TemplatesConfig::default(),
         }
     }

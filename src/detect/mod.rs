@@ -24,7 +24,7 @@ use serde_json::Value;
 pub use analysis::web_host;
 pub use detector::{Access, Context, Purpose, detector, detectors, kind_of, kinds, workloads};
 pub use needs::Need;
-use scrub::scrub;
+pub use scrub::scrub;
 
 use crate::config::Config;
 use crate::model::{Object, ObjectRef, Objects, Refusal, Rollback};

@@ -1,5 +1,6 @@
 //! Reads repositories, from a checkout or through a cache of shallow fetches, and writes trueup's branches.
 
+mod ancestry;
 mod branches;
 mod cache;
 mod change;

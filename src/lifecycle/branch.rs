@@ -8,6 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Member, Proposal, Pull, State};
 
 pub const PREFIX: &str = "trueup/";
+/// Git keeps branches like files, so one of this name leaves no room for any under [`PREFIX`].
+pub const DIRECTORY: &str = "trueup";
 const EDIT: &str = "Trueup-Edit: ";
 const SCOPE: &str = "Trueup-Scope: ";
 /// Longer than any instance takes from its push to its pull request.

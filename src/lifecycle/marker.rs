@@ -15,6 +15,8 @@ use crate::yaml;
 
 const OPENING: &str = "<!-- trueup:v1 ";
 const CLOSING: &str = " -->";
+/// Ends the line of a description that says why the pull request is held.
+const HELD: &str = " <!-- trueup:held -->";
 const LARGEST: u64 = 1 << 20;
 /// Longer values are blocks of text, which nobody brings back byte for byte. The marker keeps only their file.
 const LONGEST_VALUE: usize = 300;
@@ -26,6 +28,12 @@ pub struct Member {
     pub cluster: String,
     pub workload: ObjectRef,
     pub fingerprint: Fingerprint,
+}
+
+impl Member {
+    pub fn is_same_workload(&self, other: &Member) -> bool {
+        (&self.cluster, &self.workload) == (&other.cluster, &other.workload)
+    }
 }
 
 /// A value that the revert takes out of a file. Another change that puts it back ships the failed version again.
@@ -91,6 +99,16 @@ impl Proposal {
     pub fn overlaps(&self, other: &Proposal) -> bool {
         self.members.iter().any(|member| other.members.contains(member))
     }
+
+    pub fn names_workload_of(&self, member: &Member) -> bool {
+        self.members.iter().any(|own| own.is_same_workload(member))
+    }
+
+    /// They share a rollback, or make the very same edit for a workload whose fingerprint has changed.
+    pub fn is_same_revert(&self, other: &Proposal) -> bool {
+        self.overlaps(other)
+            || (self.content == other.content && self.members.iter().any(|member| other.names_workload_of(member)))
+    }
 }
 
 /// A merged pull request that reverted the same version.
@@ -109,6 +127,8 @@ pub struct Marker {
     pub branch: String,
     /// The commit that trueup pushed.
     pub commit: Option<CommitId>,
+    /// The commit of the base that it was made on, which saves fetching the branch. Older markers lack it.
+    pub parent: Option<CommitId>,
     pub earlier: Option<Earlier>,
     /// Auto-merge may be on. Set before it is turned on, and cleared after it is turned off.
     pub auto_merge: bool,
@@ -116,6 +136,8 @@ pub struct Marker {
     pub pending: bool,
     /// trueup has said that it leaves the branch to the person who pushed to it.
     pub touched: bool,
+    /// The caution at the top of the description.
+    pub held: Option<String>,
     /// Why trueup closed the pull request.
     pub withdrawn: Option<String>,
     /// Lets a pass in which nothing has changed do without the proof.
@@ -124,6 +146,14 @@ pub struct Marker {
 }
 
 impl Marker {
+    pub fn parent_of(&self, commit: &CommitId) -> Option<CommitId> {
+        self.parent.clone().filter(|_| self.commit.as_ref() == Some(commit))
+    }
+
+    pub fn is_held_with(&self, caution: Option<&str>) -> bool {
+        !self.auto_merge && self.held.as_deref() == caution
+    }
+
     /// Only the last marker counts, and trueup writes its own below all other text.
     pub fn read(body: &str) -> Option<Self> {
         let line = body.lines().rfind(|line| line.starts_with(OPENING))?;
@@ -141,10 +171,12 @@ impl Marker {
         format!("{OPENING}{}{CLOSING}", STANDARD.encode(packed))
     }
 
-    /// `body` with this marker in place of any other.
+    /// `body` with this marker and its caution in place of any other.
     pub fn stamp(&self, body: &str) -> String {
-        let text: String = body.split_inclusive('\n').filter(|line| !line.starts_with(OPENING)).collect();
-        format!("{}\n\n{}", text.trim_end(), self.line())
+        let is_own = |line: &&str| line.starts_with(OPENING) || line.trim_end().ends_with(HELD);
+        let text: String = body.split_inclusive('\n').filter(|line| !is_own(line)).collect();
+        let caution = self.held.as_ref().map(|held| format!("> **On hold.** {held}{HELD}\n\n")).unwrap_or_default();
+        format!("{caution}{}\n\n{}", text.trim_start_matches(['\r', '\n']).trim_end(), self.line())
     }
 }
 
@@ -153,16 +185,19 @@ impl Marker {
 pub enum Notice {
     Closed { reason: String },
     Touched,
+    Unapplied { workload: ObjectRef, reason: String },
 }
 
 impl Notice {
     pub const CLOSED: &str = "<!-- trueup:closed -->";
+    pub const UNAPPLIED: &str = "<!-- trueup:unapplied -->";
 
     /// The comment's last line.
     pub fn tag(&self) -> &'static str {
         match self {
             Notice::Closed { .. } => Self::CLOSED,
             Notice::Touched => "<!-- trueup:touched -->",
+            Notice::Unapplied { .. } => Self::UNAPPLIED,
         }
     }
 }

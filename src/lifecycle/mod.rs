@@ -1,14 +1,24 @@
 //! What to do about one repository's pull requests. There is no database: all of it is read back from the forge.
 
 pub mod branch;
+mod history;
+mod lines;
 mod marker;
+mod merged;
+mod standing;
+mod sync;
 #[cfg(test)]
 pub mod tests;
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use history::{declined, earlier};
+use jiff::{SignedDuration, Timestamp};
+pub use lines::have_moved_on;
 pub use marker::*;
+pub use merged::Awaited;
+pub use standing::{STRANDED, Standing};
+pub use sync::Apps;
 
 use crate::model::CommitId;
 
@@ -45,15 +55,29 @@ pub enum Head {
     Touched,
 }
 
-/// What this pass knows of a member of an open pull request.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Standing {
-    /// Outside this instance's scope, or something could not be read.
-    Unknown,
-    /// It has not settled, and is on this update.
-    InFlight(String),
-    /// Unless it is proposed here, it needs no revert here, for this reason.
-    Known(String),
+/// An open pull request, with what this pass has found out about it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct OpenPull {
+    pub pull: Pull,
+    /// Absent when this instance may not change it.
+    pub head: Option<Head>,
+    /// Its branch was made on a commit that the base has lost since.
+    pub is_stranded: bool,
+    /// One for each member.
+    pub standings: Vec<Standing>,
+}
+
+impl OpenPull {
+    /// The commit that trueup may replace, and the digest of its edit. Another base makes it another change than the
+    /// one that was proved.
+    fn own(&self) -> Option<(&CommitId, &str)> {
+        match (&self.head, &self.pull.marker) {
+            (Some(Head::Own { commit, content }), Some(marker)) if self.pull.base == marker.proposal.base => {
+                Some((commit, content))
+            }
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -61,31 +85,33 @@ pub struct Policy {
     pub auto_merge: bool,
     /// New pull requests get labels or reviewers.
     pub decorate: bool,
+    /// How long a merged revert may take to reach the cluster.
+    pub patience: SignedDuration,
 }
 
 pub struct Situation<'a> {
     pub proposals: &'a [Proposal],
-    /// With the tip of each one's branch, where that is known.
-    pub open: &'a [(Pull, Option<Head>)],
+    pub open: &'a [OpenPull],
     /// May be empty unless [`needs_history`].
     pub closed: &'a [Pull],
-    pub standing: &'a dyn Fn(&Member) -> Standing,
     pub policy: Policy,
 }
 
 /// A change to an open pull request.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Step {
-    /// Bring it in line with a proposal. `replace` is the commit to push over, when the edit has changed.
+    /// Bring it in line with a proposal. `replace` is the commit to push over, when the edit has changed or
+    /// the branch is stranded.
     Refresh {
         proposal: usize,
         marker: Box<Marker>,
         replace: Option<CommitId>,
+        is_stranded: bool,
     },
-    /// Turn auto-merge off while the failed release is tried again.
-    Hold,
-    /// Leave it to the person who changed it, and say so.
-    HandOver,
+    /// Turn auto-merge off while it is not proved, and put this caution at the top of its description.
+    Hold(Option<String>),
+    /// Hold it, leave it to the person who changed it, and say so.
+    HandOver(Option<String>),
     Close {
         reason: String,
     },
@@ -107,6 +133,8 @@ pub struct Plan<'a> {
     pub steps: Vec<(&'a Pull, &'a Marker, Step)>,
     /// One for each proposal.
     pub homes: Vec<Home<'a>>,
+    /// Those that stay open with a caution.
+    pub held: Vec<(&'a Pull, String)>,
 }
 
 /// Whether closed pull requests bear on this proposal.
@@ -131,38 +159,72 @@ fn serves(pull: &Pull, proposal: &Proposal) -> bool {
     }
 }
 
+/// Whether a pull request should take up a workload's next rollback, because git still declares its last.
+///
+/// Any commit can give a failure a new fingerprint, as under Flux's `reconcileStrategy: Revision`.
+fn carries_on(situation: &Situation, open: &OpenPull, proposal: &Proposal) -> bool {
+    let Some(Marker { proposal: old, .. }) = &open.pull.marker else { return false };
+    let mut unfinished = old.members.iter().zip(&open.standings).filter(|(_, standing)| !standing.is_over());
+    old.base == proposal.base
+        && (old.is_same_revert(proposal)
+            || (open.own().is_some() && unfinished.any(|(member, _)| proposal.names_workload_of(member))))
+        && !situation.open.iter().any(|other| serves(&other.pull, proposal))
+        && declined(situation.closed, |other| other.is_same_revert(proposal)).is_none()
+}
+
 pub fn plan<'a>(situation: &Situation<'a>) -> Plan<'a> {
     let proposals = situation.proposals;
-    let mut open: Vec<_> = situation.open.iter().collect();
-    open.sort_by_key(|(pull, _)| pull.number);
+    let mut all: Vec<_> = situation.open.iter().collect();
+    all.sort_by_key(|open| open.pull.number);
     let mut homes: Vec<Option<&Pull>> = vec![None; proposals.len()];
-    let mut steps = Vec::new();
+    let (mut steps, mut held) = (Vec::new(), Vec::new());
 
     // The older pull requests that stay open, with what they will propose.
     let mut staying: Vec<(&Pull, &Proposal)> = Vec::new();
 
-    for (pull, head) in open {
-        let served: Vec<_> = (0..proposals.len()).filter(|&index| serves(pull, &proposals[index])).collect();
+    for open in all {
+        let pull = &open.pull;
+        let mut served: Vec<_> = (0..proposals.len()).filter(|&index| serves(pull, &proposals[index])).collect();
+        if served.is_empty() {
+            served.extend((0..proposals.len()).find(|&index| carries_on(situation, open, &proposals[index])));
+        }
         let mut homeless: Vec<_> = served.iter().copied().filter(|&index| homes[index].is_none()).collect();
         let mut proposed = pull.marker.as_ref().map(|marker| &marker.proposal);
-        let standings: Vec<_> = proposed.iter().flat_map(|one| &one.members).map(situation.standing).collect();
 
-        if let (Some(marker), Some(head), false) = (&pull.marker, head, standings.contains(&Standing::Unknown)) {
-            // Another base makes it another change than the one that was proved.
-            let head = if pull.base == marker.proposal.base { head } else { &Head::Touched };
+        if let (Some(marker), Some(_)) = (&pull.marker, &open.head) {
             let older = staying.iter().find(|(_, other)| other.overlaps(&marker.proposal)).map(|(pull, _)| *pull);
-            let step = match (homeless.first(), head, older.or_else(|| served.iter().find_map(|&index| homes[index]))) {
-                (Some(&index), Head::Own { commit, content }, _) => {
+            let survivor = older.or_else(|| served.iter().find_map(|&index| homes[index]));
+            let caution = |usual: Option<&str>| if open.is_stranded { Some(STRANDED) } else { usual }.map(String::from);
+            let step = match (homeless.first(), open.own(), survivor) {
+                // Someone reopened it to carry their own work.
+                (_, None, _) if marker.withdrawn.is_some() => None,
+                (None, _, Some(survivor)) => Some(Step::Close { reason: duplicate_of(survivor) }),
+                // An outage must not drop a member from the edit, and teaches a reviewer nothing new.
+                _ if open.standings.contains(&Standing::Unavailable) => {
+                    Some(Step::Hold(caution(marker.held.as_deref().filter(|held| *held != STRANDED))))
+                }
+                (Some(&index), Some(own), _) => {
                     homeless.truncate(1);
                     proposed = Some(&proposals[index]);
-                    refresh(situation, pull, marker, index, commit, content)
+                    refresh(situation, open, marker, index, own)
                 }
-                // Someone reopened it to carry their own work.
-                (_, Head::Touched, _) if marker.withdrawn.is_some() => None,
-                (_, _, Some(survivor)) => Some(Step::Close { reason: duplicate_of(survivor) }),
-                (Some(_), Head::Touched, None) => (!marker.touched).then_some(Step::HandOver),
-                (None, _, None) => unwanted(marker, standings),
+                (Some(_), None, Some(survivor)) => Some(Step::Close { reason: duplicate_of(survivor) }),
+                (Some(_), None, None) if marker.touched => Some(Step::Hold(caution(None))),
+                (Some(_), None, None) => Some(Step::HandOver(caution(None))),
+                (None, _, None) => Some(match open.standings.first() {
+                    Some(Standing::Over(reason)) if open.standings.iter().all(Standing::is_over) => {
+                        Step::Close { reason: reason.clone() }
+                    }
+                    _ => Step::Hold(caution(open.standings.iter().find_map(Standing::caution))),
+                }),
             };
+            if let Some(Step::Hold(Some(caution)) | Step::HandOver(Some(caution))) = &step {
+                held.push((pull, caution.clone()));
+            }
+            // Another instance may have turned auto-merge on just as this one wrote that it is off.
+            let may_be_on = situation.policy.auto_merge && (open.own().is_some() || open.is_stranded);
+            let is_done = |step: &Step| matches!(step, Step::Hold(caution) if marker.is_held_with(caution.as_deref()));
+            let step = step.filter(|step| may_be_on || !is_done(step));
             let closes = matches!(step, Some(Step::Close { .. }));
             steps.extend(step.map(|step| (pull, marker, step)));
             if closes {
@@ -180,59 +242,47 @@ pub fn plan<'a>(situation: &Situation<'a>) -> Plan<'a> {
         {
             2
         }
-        Step::Refresh { .. } | Step::Hold | Step::HandOver => 1,
+        Step::Refresh { .. } | Step::Hold(_) | Step::HandOver(_) => 1,
     });
     let homes = homes.into_iter().zip(proposals);
     Plan {
         steps,
         homes: homes.map(|(home, proposal)| home.map_or_else(|| new(situation, proposal), Home::Open)).collect(),
+        held,
     }
 }
 
 fn refresh(
     situation: &Situation,
-    pull: &Pull,
+    OpenPull { pull, is_stranded, .. }: &OpenPull,
     old: &Marker,
     index: usize,
-    commit: &CommitId,
-    content: &str,
+    (commit, content): (&CommitId, &str),
 ) -> Option<Step> {
     let proposal = &situation.proposals[index];
-    let earlier = old.earlier.clone().or_else(|| earlier(situation.closed, proposal));
+    let known = old.earlier.clone().filter(|_| old.proposal.is_same_revert(proposal));
+    let earlier = known.or_else(|| earlier(situation.closed, proposal));
     let auto_merge = !pull.draft && may_merge(situation.policy, proposal, earlier.as_ref());
     let marker = Marker {
         proposal: proposal.clone(),
         branch: pull.branch.clone(),
         commit: Some(commit.clone()),
+        parent: old.parent_of(commit),
         earlier,
         auto_merge,
-        pending: old.pending || (auto_merge && !old.auto_merge),
+        pending: old.pending || (auto_merge && (!old.auto_merge || *is_stranded)),
         touched: false,
+        held: None,
         withdrawn: None,
         last_proof: old.last_proof.clone(),
     };
-    let replace = (content != proposal.content).then(|| commit.clone());
+    let replace = (content != proposal.content || *is_stranded).then(|| commit.clone());
     let due = replace.is_some() || marker.pending || marker != *old;
-    due.then(|| Step::Refresh { proposal: index, marker: marker.into(), replace })
-}
-
-fn unwanted(marker: &Marker, standings: Vec<Standing>) -> Option<Step> {
-    let failed = &marker.proposal.updates;
-    if standings.iter().any(|standing| matches!(standing, Standing::InFlight(update) if failed.contains(update))) {
-        return marker.auto_merge.then_some(Step::Hold);
-    }
-    standings.into_iter().find_map(|standing| match standing {
-        Standing::Known(reason) => Some(Step::Close { reason }),
-        // It may run for hours, and a merge meanwhile would undo part of it.
-        Standing::InFlight(_) => {
-            Some(Step::Close { reason: "Another release has begun since this one failed.".into() })
-        }
-        Standing::Unknown => None,
-    })
+    due.then(|| Step::Refresh { proposal: index, marker: marker.into(), replace, is_stranded: *is_stranded })
 }
 
 fn new<'a>(situation: &Situation<'a>, proposal: &Proposal) -> Home<'a> {
-    if let Some((pull, _)) = declined(situation.closed, &proposal.members) {
+    if let Some((pull, _)) = declined(situation.closed, |other| other.is_same_revert(proposal)) {
         return Home::Declined(pull);
     }
     let earlier = earlier(situation.closed, proposal);
@@ -247,14 +297,11 @@ fn new<'a>(situation: &Situation<'a>, proposal: &Proposal) -> Home<'a> {
 /// a no for staging is no answer for production.
 pub fn apart(situation: &Situation) -> BTreeMap<Member, u64> {
     let binding = |member: &Member| {
-        let open = situation.open.iter().filter_map(|(pull, head)| Some((pull, pull.marker.as_ref()?, head)));
-        match open
-            .filter(|(_, marker, _)| marker.proposal.members.contains(member))
-            .min_by_key(|(pull, ..)| pull.number)
-        {
-            Some((pull, marker, Some(Head::Own { .. }))) if pull.base == marker.proposal.base => None,
-            Some((pull, marker, _)) => Some((pull, marker)),
-            None => declined(situation.closed, std::slice::from_ref(member)),
+        let open = situation.open.iter().filter_map(|open| Some((open, open.pull.marker.as_ref()?)));
+        let open = open.filter(|(_, marker)| marker.proposal.members.contains(member));
+        match open.min_by_key(|(open, _)| open.pull.number) {
+            Some((open, marker)) => open.own().is_none().then_some((&open.pull, marker)),
+            None => declined(situation.closed, |other| other.members.contains(member)),
         }
     };
     let mut apart = BTreeMap::new();
@@ -267,28 +314,6 @@ pub fn apart(situation: &Situation) -> BTreeMap<Member, u64> {
         }
     }
     apart
-}
-
-/// The last answer that a person gave for any of these, if it was no.
-fn declined<'a>(closed: &'a [Pull], members: &[Member]) -> Option<(&'a Pull, &'a Marker)> {
-    let answers = history(closed, members).filter_map(|(pull, marker)| match pull.state {
-        State::Closed(at) if marker.withdrawn.is_none() => Some((at, pull, marker)),
-        State::Merged(at) => Some((at, pull, marker)),
-        State::Closed(_) | State::Open => None,
-    });
-    let (_, pull, marker) = answers.max_by_key(|(at, pull, _)| (*at, pull.number))?;
-    matches!(pull.state, State::Closed(_)).then_some((pull, marker))
-}
-
-fn history<'a>(closed: &'a [Pull], members: &[Member]) -> impl Iterator<Item = (&'a Pull, &'a Marker)> {
-    let marked = closed.iter().filter_map(|pull| Some((pull, pull.marker.as_ref()?)));
-    marked.filter(|(_, marker)| members.iter().any(|member| marker.proposal.members.contains(member)))
-}
-
-fn earlier(closed: &[Pull], proposal: &Proposal) -> Option<Earlier> {
-    let merged = history(closed, &proposal.members).filter(|(pull, _)| matches!(pull.state, State::Merged(_)));
-    let (pull, marker) = merged.max_by_key(|(pull, _)| pull.number)?;
-    Some(Earlier { number: pull.number, shipped: marker.proposal.shipped.clone() })
 }
 
 /// Merging a second time would start a tug of war with whatever brought the version back.

@@ -1,7 +1,7 @@
 use super::*;
 use crate::model::{Fingerprint, Kind, ObjectRef};
 
-const POLICY: Policy = Policy { auto_merge: true, decorate: false };
+const POLICY: Policy = Policy { auto_merge: true, decorate: false, patience: SignedDuration::from_mins(10) };
 
 pub fn member(namespace: &str, fingerprint: &str) -> Member {
     let workload = ObjectRef::new(Kind::ROLLOUT, namespace, "cart");
@@ -44,24 +44,36 @@ fn at(second: i64) -> Timestamp {
     Timestamp::from_second(second).unwrap()
 }
 
-/// The plan in a few words. Namespace `elsewhere` is out of scope, `live` is being tried again, and `next`
-/// has begun another release.
-fn outline(proposals: &[Proposal], open: &[(Pull, Option<Head>)], closed: &[Pull]) -> Vec<String> {
+/// A member's namespace says how it stands. The base no longer has a commit that is called `lost`.
+fn examined((pull, head): &(Pull, Option<Head>)) -> OpenPull {
     let standing = |member: &Member| match member.workload.namespace.as_str() {
         "elsewhere" => Standing::Unknown,
-        "live" => Standing::InFlight("failed".into()),
-        "next" => Standing::InFlight("another".into()),
-        _ => Standing::Known("healthy".into()),
+        "outage" => Standing::Unavailable,
+        "refused" => Standing::Refused,
+        "live" => Standing::Retrying,
+        "next" => Standing::Changed,
+        "undone" => Standing::Healthy,
+        _ => Standing::Over("healthy".into()),
     };
-    let plan = plan(&Situation { proposals, open, closed, standing: &standing, policy: POLICY });
+    let standings: Vec<_> = pull.marker.iter().flat_map(|marker| &marker.proposal.members).map(standing).collect();
+    let is_stranded = pull.marker.as_ref().is_some_and(|marker| marker.parent == Some(CommitId("lost".into())));
+    let head = head.clone().filter(|_| !standings.contains(&Standing::Unknown));
+    OpenPull { pull: pull.clone(), head, is_stranded, standings }
+}
+
+/// The plan in a few words.
+fn outline(proposals: &[Proposal], open: &[(Pull, Option<Head>)], closed: &[Pull]) -> Vec<String> {
+    let open = &open.iter().map(examined).collect::<Vec<_>>();
+    let plan = plan(&Situation { proposals, open, closed, policy: POLICY });
+    let start = |caution: &Option<String>| caution.as_ref().map(|it| format!(": {}", &it[..15])).unwrap_or_default();
     let merge = |marker: &Marker| if marker.auto_merge { "auto" } else { "manual" };
     let steps = plan.steps.iter().map(|(pull, _, step)| match step {
         Step::Refresh { marker, replace, .. } => {
             let verb = if replace.is_some() { "push" } else { "describe" };
             format!("{verb} {} for {} {}", pull.number, marker.proposal.members.len(), merge(marker))
         }
-        Step::Hold => format!("hold {}", pull.number),
-        Step::HandOver => format!("hand over {}", pull.number),
+        Step::Hold(caution) => format!("hold {}{}", pull.number, start(caution)),
+        Step::HandOver(caution) => format!("hand over {}{}", pull.number, start(caution)),
         Step::Close { reason } => format!("close {}: {reason}", pull.number),
     });
     let homes = plan.homes.iter().map(|home| match home {
@@ -121,10 +133,73 @@ fn an_overtaken_revert_is_closed_and_a_live_one_is_held() {
 }
 
 #[test]
-fn another_release_closes_it_unless_a_member_still_tries_the_failed_one() {
+fn it_closes_only_when_every_member_is_known_to_be_over() {
     let steps = |namespaces| outline(&[], &[open(1, &proposal(namespaces))], &[]);
-    assert_eq!(steps(&["next"]), ["close 1: Another release has begun since this one failed."]);
-    assert_eq!(steps(&["live", "next"]), ["hold 1"]);
+    assert_eq!(steps(&["a", "b"]), ["close 1: healthy"]);
+    assert_eq!(steps(&["a", "next"]), ["hold 1: The workload ha"]);
+    assert_eq!(steps(&["a", "undone"]), ["hold 1: The workload is"]);
+    assert_eq!(steps(&["a", "refused"]), ["hold 1: trueup could no"]);
+    assert_eq!(steps(&["a", "outage"]), ["hold 1"]);
+}
+
+#[test]
+fn an_outage_drops_no_member_from_the_edit() {
+    assert_eq!(outline(&[proposal(&["a"])], &[open(1, &proposal(&["a", "outage"]))], &[]), ["hold 1", "in 1"]);
+}
+
+#[test]
+fn a_stranded_branch_is_made_anew_or_else_warned_of() {
+    let stranded = |namespace| {
+        let (mut pull, own) = open(1, &proposal(&[namespace]));
+        pull.marker.as_mut().unwrap().parent = Some(CommitId("lost".into()));
+        (pull, own)
+    };
+    let wanted = [proposal(&["a"])];
+    assert_eq!(outline(&wanted, &[stranded("a")], &[]), ["push 1 for 1 auto", "in 1"]);
+    assert_eq!(
+        outline(&wanted, &[(stranded("a").0, Some(Head::Touched))], &[]),
+        ["hand over 1: Do not merge it", "in 1"]
+    );
+    for namespace in ["live", "outage", "refused"] {
+        assert_eq!(outline(&[], &[stranded(namespace)], &[]), ["hold 1: Do not merge it"]);
+    }
+}
+
+#[test]
+fn a_failure_that_git_still_declares_keeps_its_pull_request_and_its_answer_under_a_new_fingerprint() {
+    let again = |namespace, content: &str| {
+        [Proposal { members: vec![member(namespace, "again")], content: content.into(), ..proposal(&[namespace]) }]
+    };
+    let before = [open(1, &proposal(&["next"]))];
+    assert_eq!(outline(&again("next", "edit"), &before, &[]), ["describe 1 for 1 auto", "in 1"]);
+    assert_eq!(outline(&again("next", "other"), &before, &[]), ["push 1 for 1 auto", "in 1"]);
+    let over = [open(1, &proposal(&["a"]))];
+    assert_eq!(outline(&again("a", "other"), &over, &[]), ["close 1: healthy", "new auto after None"]);
+
+    let closed = [pull(1, &proposal(&["a"]), State::Closed(at(1)))];
+    assert_eq!(outline(&again("a", "edit"), &[], &closed), ["declined in 1"]);
+    assert_eq!(outline(&again("a", "other"), &[], &closed), ["new auto after None"]);
+}
+
+#[test]
+fn a_rollback_long_after_a_merge_does_not_wait_for_that_merge() {
+    let closed =
+        [pull(1, &proposal(&["a"]), State::Merged(at(1000))), pull(2, &proposal(&["b"]), State::Closed(at(1000)))];
+    let waits = |member, second| {
+        Awaited { member, at: at(second), obstacle: String::new() }.merge(&closed, POLICY.patience).is_some()
+    };
+    assert_eq!([900, 1100, 2000].map(|second| waits(member("a", "fa"), second)), [true, true, false]);
+    assert_eq!([900, 1100].map(|second| waits(member("a", "another"), second)), [true, false]);
+    assert!(!waits(member("b", "fb"), 900));
+}
+
+#[test]
+fn a_caution_comes_and_goes_with_its_marker() {
+    let free = pull(1, &proposal(&["a"]), State::Open).marker.unwrap();
+    let held = Marker { held: Some("Wait.".into()), ..free.clone() };
+    let body = held.stamp(&held.stamp("Text").replace('\n', "\r\n"));
+    assert_eq!(body, format!("> **On hold.** Wait. <!-- trueup:held -->\n\nText\n\n{}", held.line()));
+    assert_eq!(free.stamp(&body), free.stamp("Text"));
 }
 
 #[test]
@@ -140,7 +215,7 @@ fn a_persons_commit_or_another_base_hands_the_branch_over_once() {
     let (mut pull, own) = open(1, &proposal(&["a"]));
     assert_eq!(outline(&wanted, &[(Pull { base: "next".into(), ..pull.clone() }, own)], &[]), ["hand over 1", "in 1"]);
     assert_eq!(outline(&wanted, &[(pull.clone(), Some(Head::Touched))], &[]), ["hand over 1", "in 1"]);
-    pull.marker.as_mut().unwrap().touched = true;
+    pull.marker = pull.marker.map(|marker| Marker { touched: true, auto_merge: false, ..marker });
     assert_eq!(outline(&wanted, &[(pull, Some(Head::Touched))], &[]), ["in 1"]);
 }
 
@@ -166,7 +241,7 @@ fn a_no_for_one_rollback_binds_another_only_if_the_edit_is_the_same() {
     let closed = [pull(1, &proposal(&["a"]), State::Closed(at(1)))];
     let split = |content: &str| {
         let proposals = &[Proposal { content: content.into(), ..proposal(&["a", "b"]) }];
-        apart(&Situation { proposals, open: &[], closed: &closed, standing: &|_| Standing::Unknown, policy: POLICY })
+        apart(&Situation { proposals, open: &[], closed: &closed, policy: POLICY })
     };
     assert_eq!(split("edit"), [].into());
     assert_eq!(split("a wider edit"), [(member("a", "fa"), 1)].into());

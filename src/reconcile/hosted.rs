@@ -10,11 +10,11 @@ use super::batch::Round;
 use super::proved::Proved;
 use super::publish::{Failure, Fate, Published, Publisher, Remote, Result, Tip};
 use super::reading::Reading;
-use super::{Mode, Session, blocking};
+use super::{Mode, Session, blocking, evidence};
 use crate::forge::{self, AutoMerge, Credential, Forge, NewPull};
 use crate::git::{self, Repositories};
 use crate::lifecycle::branch::{self, Trailers};
-use crate::lifecycle::{Head, Marker, Member, Notice, Policy, Pull, Standing, State};
+use crate::lifecycle::{Awaited, Head, Marker, Member, Notice, Policy, Proposal, Pull, Standing, State};
 use crate::model::{Basis, CommitId, RepoUrl};
 use crate::report::{self, Prose, PullStatus, Templates};
 
@@ -36,14 +36,17 @@ pub async fn publish(session: &Session, readings: &[Reading<'_>], repo: RepoUrl,
         let (fates, errors) = (vec![Fate::Failed; proved.len()], vec![Failure::from(error).to_string()]);
         return Done { repo, proved, published: Published { fates, errors, ..Published::default() } };
     }
+    let awaited: &Vec<_> = &readings.iter().flat_map(|reading| reading.awaited(&repo)).collect();
     let basis = round.basis.as_ref();
-    let hosted = Hosted { session, forge, git: &round.git, readings, repo: &repo, proved: &proved, basis };
+    let hosted = Hosted { session, forge, git: &round.git, readings, repo: &repo, proved: &proved, basis, awaited };
     let publisher = Publisher {
         remote: &hosted,
         proposals: &proved.iter().map(Proved::proposal).collect::<Vec<_>>(),
+        awaited,
         policy: Policy {
             auto_merge: settings.auto_merge && !settings.draft,
             decorate: !settings.labels.is_empty() || !settings.reviewers.is_empty(),
+            patience: settings.apply_within.signed(),
         },
         allowance: round.allowance,
         may_split: round.may_split,
@@ -115,6 +118,7 @@ struct Hosted<'a> {
     repo: &'a RepoUrl,
     proved: &'a [Proved],
     basis: Option<&'a Basis>,
+    awaited: &'a [Awaited],
 }
 
 impl Hosted<'_> {
@@ -186,8 +190,28 @@ impl Remote for Hosted<'_> {
         Timestamp::now()
     }
 
-    fn standing(&self, member: &Member) -> Standing {
-        self.reading(&member.cluster).map_or(Standing::Unknown, |reading| reading.standing(member))
+    fn standing(&self, member: &Member, proposal: &Proposal) -> Standing {
+        self.reading(&member.cluster).map_or(Standing::Unknown, |reading| reading.standing(member, proposal))
+    }
+
+    async fn lines_have_moved_on(&self, marker: &Marker) -> Result<bool> {
+        let marker = marker.clone();
+        let answer = self.in_git(move |git, repo| evidence::lines_have_moved_on(git, repo, &marker)).await;
+        answer.map_err(|refusal| Failure::Unavailable(format!("{refusal} {}", refusal.next_step)))
+    }
+
+    async fn have_passed(&self, members: &[Member], proposal: &Proposal) -> Result<Option<String>> {
+        let base = proposal.base.clone();
+        let Some(tip) = self.in_git(move |git, repo| git.listed_tip(repo, &base)).await? else { return Ok(None) };
+        let mut evidence = Vec::new();
+        // Members are sorted by their cluster.
+        for members in members.chunk_by(|a, b| a.cluster == b.cluster) {
+            let Some(reading) = self.reading(&members[0].cluster) else { return Ok(None) };
+            let workloads: Vec<_> = members.iter().map(|member| member.workload.clone()).collect();
+            let passed = reading.have_passed(&workloads, proposal, &tip).await;
+            evidence.extend(passed.map_err(|error| Failure::Unavailable(error.to_string()))?);
+        }
+        Ok(if evidence.contains(&None) { None } else { evidence.pop().flatten() })
     }
 
     fn in_scope(&self, cluster: &str, namespace: &str) -> bool {
@@ -204,6 +228,10 @@ impl Remote for Hosted<'_> {
             }
         }
         Ok(true)
+    }
+
+    fn proved_on(&self, proposal: usize) -> CommitId {
+        self.proved[proposal].proof.revert().base.commit.clone()
     }
 
     async fn base_moved(&self, proposal: usize) -> Result<bool> {
@@ -228,8 +256,11 @@ impl Remote for Hosted<'_> {
     }
 
     async fn closed(&self) -> Result<Vec<Pull>> {
-        let oldest = self.proved.iter().flat_map(|one| &one.incidents).map(|incident| incident.rollback.at).min();
-        let since = oldest.and_then(|at| at.min(self.now()).checked_sub(MEMORY).ok()).unwrap_or_default();
+        let proved = self.proved.iter().flat_map(|one| &one.incidents).map(|incident| (incident.rollback.at, MEMORY));
+        let awaited = self.awaited.iter().map(|one| (one.at, self.session.config.pull_request.apply_within.signed()));
+        let starts =
+            proved.chain(awaited).map(|(at, before)| at.min(self.now()).checked_sub(before).unwrap_or_default());
+        let since = starts.min().unwrap_or_default();
         self.own(self.forge.closed_pulls(self.repo, since).await?).await
     }
 
@@ -238,7 +269,8 @@ impl Remote for Hosted<'_> {
     }
 
     async fn branches(&self) -> Result<BTreeMap<String, CommitId>> {
-        Ok(self.in_git(|git, repo| git.branches(repo, branch::PREFIX)).await?.into_iter().collect())
+        let branches = self.in_git(|git, repo| git.branches(repo, branch::DIRECTORY)).await?.into_iter();
+        Ok(branches.filter(|(name, _)| name.starts_with(branch::PREFIX) || name == branch::DIRECTORY).collect())
     }
 
     async fn tip(&self, branch: &str) -> Result<Option<Tip>> {
@@ -253,6 +285,16 @@ impl Remote for Hosted<'_> {
             };
             Tip { head, trailers, time: commit.time }
         }))
+    }
+
+    async fn parent(&self, branch: &str, commit: &CommitId) -> Result<Option<CommitId>> {
+        let (branch, commit) = (branch.to_owned(), commit.clone());
+        Ok(self.in_git(move |git, repo| git.parent(repo, &branch, &commit)).await?)
+    }
+
+    async fn holds(&self, branch: &str, commit: &CommitId) -> Result<bool> {
+        let (branch, commit) = (branch.to_owned(), commit.clone());
+        Ok(self.in_git(move |git, repo| git.holds(repo, &branch, &commit)).await?)
     }
 
     async fn push(&self, proposal: usize, branch: &str, lease: Option<&CommitId>) -> Result<Option<CommitId>> {

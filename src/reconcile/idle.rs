@@ -57,6 +57,9 @@ pub async fn from_markers(session: &Session, batch: &Batch<'_>, git: &Arc<Reposi
 /// Whether trueup finished its work on the pull request, and nobody has done anything to it that needs an answer.
 fn is_as_left(session: &Session, pull: &Pull, marker: &Marker, head: Option<&CommitId>) -> bool {
     let is_own = head == marker.commit.as_ref() && pull.base == marker.proposal.base;
+    if marker.held.is_some() {
+        return false;
+    }
     if marker.touched {
         return head.is_some() && !is_own;
     }

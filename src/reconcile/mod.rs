@@ -12,6 +12,7 @@
 mod audit;
 mod basis;
 mod batch;
+mod evidence;
 mod hosted;
 mod idle;
 mod outcome;

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::hosted::Done;
 use super::idle::Unchanged;
-use super::publish::Fate;
+use super::publish::{Fate, Merged};
 use super::reading::{Found, Reading, Workload, member};
 use super::{Mode, Session};
 use crate::decide::Decision;
@@ -25,6 +25,7 @@ pub struct Outcome {
 #[derive(Default)]
 struct Repository {
     fates: BTreeMap<Member, (Fate, Vec<Warning>)>,
+    merged: BTreeMap<Member, Merged>,
     pulls: Vec<PullReport>,
     errors: Vec<String>,
 }
@@ -43,6 +44,15 @@ impl Outcome {
         pulls.extend(
             published.closed.into_iter().map(|(pull, reason)| report(PullStatus::Closed, Some(&pull), Some(reason))),
         );
+        let held = published.held.iter().map(|(pull, caution)| (PullStatus::Held, pull, Some(caution)));
+        let merged = published.merged.values().map(|Merged { pull, obstacle, .. }| {
+            (if obstacle.is_some() { PullStatus::Unapplied } else { PullStatus::Merged }, pull, obstacle.as_ref())
+        });
+        for (status, pull, reason) in held.chain(merged) {
+            if pulls.iter().all(|old| old.number != Some(pull.number)) {
+                pulls.push(report(status, Some(pull), reason.cloned()));
+            }
+        }
 
         let mut fates = BTreeMap::new();
         for (proved, fate) in proved.iter().zip(published.fates) {
@@ -59,7 +69,7 @@ impl Outcome {
             let warnings = proved.case(marker.and_then(|marker| marker.earlier.as_ref())).warnings;
             fates.extend(proved.incidents.iter().map(|incident| (member(incident), (fate.clone(), warnings.clone()))));
         }
-        self.repositories.insert(repo, Repository { fates, pulls, errors: published.errors });
+        self.repositories.insert(repo, Repository { fates, merged: published.merged, pulls, errors: published.errors });
     }
 
     /// With an entry for each of the `wanted` workloads.
@@ -105,7 +115,14 @@ impl Outcome {
         let entry = Entry { due: assessment.due, retries: assessment.retries.len(), ..entry };
         Some(match (&assessment.decision, found) {
             (Decision::Refuse(refusal), _) | (_, Some(Found::Refuse(refusal))) => entry.refused(refusal),
-            (_, Some(Found::Skip(reason))) => Entry { disagreeing_since: None, ..entry.skipped(reason) },
+            (_, Some(Found::Skip(reason))) => {
+                let entry = Entry { disagreeing_since: None, ..entry.skipped(reason) };
+                let member = incident.as_deref().map(member);
+                match self.repositories.values().find_map(|one| one.merged.get(member.as_ref()?)) {
+                    Some(merged) => with_merge(entry, merged, session.config.pull_request.apply_within.signed()),
+                    None => entry,
+                }
+            }
             (_, Some(Found::Proved(proof))) => {
                 let (entry, repo) = (entry.reverted(proof.revert()), &proof.revert().base.repo);
                 let fate =
@@ -141,6 +158,15 @@ fn as_last_proved(entry: Entry, Unchanged { repo, pull, proof }: &Unchanged) -> 
         pull_request: Some(pull.url.clone()),
         ..entry
     }
+}
+
+fn with_merge(entry: Entry, Merged { pull, at, obstacle }: &Merged, patience: SignedDuration) -> Entry {
+    let lacks = format!("pull request {} is merged, and the cluster does not have it", pull.number);
+    let (reason, due) = match obstacle {
+        Some(obstacle) => (format!("{lacks}. {}", obstacle.trim_end_matches('.')), None),
+        None => (format!("{lacks} yet"), at.checked_add(patience).ok()),
+    };
+    Entry { reason, due, unapplied_since: Some(*at), pull_request: Some(pull.url.clone()), ..entry }
 }
 
 fn with_fate(entry: Entry, fate: &Fate) -> Entry {

@@ -9,8 +9,7 @@ use super::idle::Unchanged;
 use crate::cluster::{self, Cluster};
 use crate::decide::{self, Assessment, Decision, Observation};
 use crate::detect;
-use crate::lifecycle::{Member, Standing};
-use crate::model::text::code;
+use crate::lifecycle::Member;
 use crate::model::{ObjectRef, Refusal, RepoUrl, Rollback};
 use crate::prove::Proof;
 use crate::report::{Incident, Retry};
@@ -91,51 +90,16 @@ impl<'a> Reading<'a> {
         self.seen.objects.get(workload).map(detect::update).unwrap_or_default()
     }
 
-    pub fn standing(&self, member: &Member) -> Standing {
-        let name = || {
-            format!(
-                "{} {}",
-                member.workload.kind,
-                code(format!("{}/{}", member.workload.namespace, member.workload.name))
-            )
-        };
-        if !self.seen.covers(&member.workload) || self.seen.unread.contains_key(&member.workload) {
-            return Standing::Unknown;
-        }
-        let Some(Workload { assessment, found, .. }) = self.workloads.get(&member.workload) else {
-            return Standing::Known(format!("{} is no longer rolled back: it is healthy, or gone.", name()));
-        };
-        Standing::Known(match (&assessment.rollback, found) {
-            (Some(rollback), _) if rollback.fingerprint != member.fingerprint => {
-                format!("Another release of {} has been rolled back since.", name())
-            }
-            (None, _) if !assessment.undecided => {
-                format!("{} is no longer rolled back: {}.", name(), assessment.reason)
-            }
-            (_, Some(Found::Open(_) | Found::Elsewhere)) => return Standing::Unknown,
-            (_, None) => return Standing::InFlight(self.update(&member.workload)),
-            // What could not be read may be the very thing that the search missed.
-            (_, Some(Found::Refuse(refusal))) if refusal.code.is_transient() || !self.seen.problems.is_empty() => {
-                return Standing::Unknown;
-            }
-            (_, Some(Found::Refuse(refusal))) => {
-                format!("The revert can no longer be proved. {refusal} {}", refusal.next_step)
-            }
-            (_, Some(Found::Skip(reason))) => reason.clone(),
-            (_, Some(Found::Proved(_))) => {
-                format!("The revert of {} now belongs in another repository or branch.", name())
-            }
-        })
-    }
-
-    /// Whether the workload is rolled back, or not, just as it was when the pass began.
+    /// Whether the workload is on the same update, and rolled back or not, just as it was when the pass began.
     pub async fn still_holds(&self, workload: &ObjectRef) -> Result<bool, cluster::Error> {
         let now = Timestamp::now();
         match (self.workloads.get(workload).and_then(|one| one.assessment.rollback.as_ref()), self.cluster.live()) {
             (Some(rollback), _) => self.cluster.confirm(&self.seen, rollback, now).await,
             (None, Some(live)) => {
                 let fresh = live.look(&self.seen.identity, workload).await?;
-                Ok(decide::assess(&fresh, self.cluster.config(), now).iter().all(|one| one.rollback.is_none()))
+                let update = fresh.objects.get(workload).map(detect::update).unwrap_or_default();
+                let assessments = decide::assess(&fresh, self.cluster.config(), now);
+                Ok(update == self.update(workload) && assessments.iter().all(|one| one.rollback.is_none()))
             }
             (None, None) => Ok(true),
         }

@@ -126,6 +126,7 @@ impl<'a> Readings<'a> {
         let unlisted = self.all.iter().flat_map(|one| one.workloads.values()).filter_map(|one| one.assessment.due);
         pass.next_due = pass.rollbacks.iter().filter_map(|entry| entry.due).chain(unlisted).min();
         pass.disagreeing_since = pass.rollbacks.iter().filter_map(|entry| entry.disagreeing_since).min();
+        pass.unapplied_since = pass.rollbacks.iter().filter_map(|entry| entry.unapplied_since).min();
         pass
     }
 }

@@ -58,6 +58,10 @@ impl Mask {
         }
     }
 
+    pub fn text(&self, text: &str) -> String {
+        self.0.hide(text)
+    }
+
     /// The files stay as they are, to be written. A diff of them is shown through the secrets in the findings.
     pub fn revert(&self, revert: &Revert) -> Revert {
         let mut shown = revert.clone();

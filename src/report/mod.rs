@@ -33,6 +33,9 @@ pub struct Pass {
     pub next_due: Option<Timestamp>,
     /// The oldest rollback that git still does not know about.
     pub disagreeing_since: Option<Timestamp>,
+    /// The oldest merge of a revert that the cluster does not have yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unapplied_since: Option<Timestamp>,
     /// Nothing was changed.
     pub dry_run: bool,
     /// The identities of those that were read.
@@ -96,6 +99,9 @@ pub struct Entry {
     pub retries: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disagreeing_since: Option<Timestamp>,
+    /// When its revert was merged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unapplied_since: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub due: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -128,6 +134,7 @@ impl Entry {
             images: Vec::new(),
             retries: 0,
             disagreeing_since: None,
+            unapplied_since: None,
             due: None,
             repository: None,
             branch: None,
@@ -206,4 +213,10 @@ pub enum PullStatus {
     Declined,
     /// Left for the next pass by the cap on new pull requests.
     Deferred,
+    /// Open, with a caution at the top of its description and auto-merge off.
+    Held,
+    /// The cluster does not have it yet.
+    Merged,
+    /// Merged longer ago than a sync may take, and the cluster does not have it.
+    Unapplied,
 }

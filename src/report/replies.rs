@@ -69,7 +69,8 @@ pub fn fate(pass: &Pass, repo: &RepoUrl, number: u64) -> Vec<String> {
         PullStatus::Opened | PullStatus::Unchanged => Some("This pull request needed no change"),
         PullStatus::Updated => Some("This pull request was updated"),
         PullStatus::Closed => Some("This pull request was closed"),
-        PullStatus::Declined | PullStatus::Deferred => None,
+        PullStatus::Held => Some("This pull request is on hold, and its description says why"),
+        PullStatus::Declined | PullStatus::Deferred | PullStatus::Merged | PullStatus::Unapplied => None,
     });
     let failed =
         (!pass.errors.is_empty()).then_some("Something could not be read or written, and trueup's log says what");

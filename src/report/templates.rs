@@ -73,6 +73,10 @@ impl Templates<'_> {
                 inert::markdown,
                 &json!({}),
             ),
+            Notice::Unapplied { workload, reason } => {
+                let facts = json!({"workload": workload.to_string(), "reason": reason});
+                render("unapplied", &None, include_str!("../../templates/unapplied.md"), inert::markdown, &facts)
+            }
         };
         format!("{}\n\n{}", fit(text, LONGEST_BODY), notice.tag())
     }

@@ -128,6 +128,9 @@ pub(super) fn verb(status: PullStatus, dry_run: bool) -> &'static str {
         (PullStatus::Unchanged, _) => "still open",
         (PullStatus::Declined, _) => "declined",
         (PullStatus::Deferred, _) => "deferred",
+        (PullStatus::Held, _) => "on hold",
+        (PullStatus::Merged, _) => "merged",
+        (PullStatus::Unapplied, _) => "merged but not applied",
     }
 }
 

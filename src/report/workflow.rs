@@ -46,6 +46,11 @@ pub fn annotations(pass: &Pass) -> Vec<Annotation> {
         }
         annotations.extend(entry.warnings.iter().map(|one| Annotation::warning(&title(one.code), one.text.clone())));
     }
+    for pull in pass.pull_requests.iter().filter(|pull| pull.status == PullStatus::Unapplied) {
+        let text =
+            format!("{}: {}", pull.url.as_deref().unwrap_or_default(), pull.reason.as_deref().unwrap_or_default());
+        annotations.push(Annotation::warning("A merged revert has not reached the cluster", text));
+    }
     annotations.extend(pass.errors.iter().map(|error| Annotation::error("The pass is incomplete", error.clone())));
     annotations
 }

@@ -25,6 +25,7 @@ pub struct Metrics {
     retries: By<Counter>,
     pull_requests: By<Counter>,
     disagreement: Gauge,
+    unapplied: Gauge,
     last_complete: Gauge,
     passes: By<Counter>,
     duration: Histogram,
@@ -37,6 +38,7 @@ pub struct Metrics {
 struct Memory {
     counted: HashSet<(Fingerprint, Timestamp)>,
     disagreeing_since: Option<Timestamp>,
+    unapplied_since: Option<Timestamp>,
 }
 
 const ACTIONS: [Action; 5] = [Action::Revert, Action::Retry, Action::Wait, Action::Skip, Action::Refuse];
@@ -70,6 +72,12 @@ impl Default for Metrics {
                 to,
                 "disagreement_seconds",
                 "Age of the oldest rollback that git lacks",
+                Gauge::default(),
+            ),
+            unapplied: add(
+                to,
+                "unapplied_seconds",
+                "Age of the oldest merged revert that the cluster lacks",
                 Gauge::default(),
             ),
             last_complete: add(
@@ -110,7 +118,7 @@ impl Metrics {
     /// A standby knows of none.
     pub fn forget_rollbacks(&self) {
         let mut memory = self.memory();
-        memory.disagreeing_since = None;
+        (memory.disagreeing_since, memory.unapplied_since) = (None, None);
         self.workloads.clear();
         self.refusals.clear();
     }
@@ -120,7 +128,8 @@ impl Metrics {
         let rollbacks = entries.iter().filter_map(|entry| Some(&entry.incident.as_ref()?.rollback));
         let counted: HashSet<_> = rollbacks.map(|rollback| (rollback.fingerprint.clone(), rollback.at)).collect();
         self.rollbacks.inc_by(counted.difference(&memory.counted).count() as u64);
-        *memory = Memory { counted, disagreeing_since };
+        let unapplied_since = entries.iter().filter_map(|entry| entry.unapplied_since).min();
+        *memory = Memory { counted, disagreeing_since, unapplied_since };
         for action in ACTIONS {
             let count = entries.iter().filter(|entry| entry.action == action).count();
             self.workloads.get_or_create(&[("action", action.name())]).set(count as i64);
@@ -142,7 +151,9 @@ impl Metrics {
     pub fn text(&self, is_leader: bool, now: Timestamp) -> String {
         let memory = self.memory();
         self.leader.set(is_leader.into());
-        self.disagreement.set(memory.disagreeing_since.map_or(0, |since| now.duration_since(since).as_secs().max(0)));
+        let age = |since: Option<Timestamp>| since.map_or(0, |since| now.duration_since(since).as_secs().max(0));
+        self.disagreement.set(age(memory.disagreeing_since));
+        self.unapplied.set(age(memory.unapplied_since));
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);

@@ -129,6 +129,7 @@ pub fn write(status: PullStatus) -> Option<&'static str> {
         PullStatus::Updated => Some("updated"),
         PullStatus::Closed => Some("closed"),
         PullStatus::Unchanged | PullStatus::Declined | PullStatus::Deferred => None,
+        PullStatus::Held | PullStatus::Merged | PullStatus::Unapplied => None,
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Every write is ordered so that a kill after it leaves something that the next pass recognises and finishes.
 
+mod follow;
 mod remote;
 #[cfg(test)]
 mod simulation;
@@ -11,10 +12,11 @@ mod write;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+pub use follow::Merged;
 pub use remote::{Failure, Remote, Result, Tip};
 use survey::Survey;
 
-use crate::lifecycle::{self, Home, Marker, Member, Policy, Proposal, Pull, Situation, Step};
+use crate::lifecycle::{self, Awaited, Home, Marker, Member, Policy, Proposal, Pull, Situation, Step};
 use crate::report::PullStatus;
 
 /// What became of a proposal.
@@ -38,6 +40,9 @@ pub struct Published {
     pub fates: Vec<Fate>,
     /// With the reason.
     pub closed: Vec<(Pull, String)>,
+    /// With the caution.
+    pub held: Vec<(Pull, String)>,
+    pub merged: BTreeMap<Member, Merged>,
     pub errors: Vec<String>,
     /// With any of these nothing was written: see [`lifecycle::apart`].
     pub apart: BTreeMap<Member, u64>,
@@ -48,6 +53,7 @@ pub struct Published {
 pub struct Publisher<'a> {
     pub remote: &'a dyn Remote,
     pub proposals: &'a [Proposal],
+    pub awaited: &'a [Awaited],
     pub policy: Policy,
     /// How many more pull requests this pass may open, over all repositories.
     pub allowance: &'a AtomicUsize,
@@ -59,7 +65,7 @@ pub struct Publisher<'a> {
 impl Publisher<'_> {
     pub async fn publish(&self) -> Published {
         let mut done = Published { fates: vec![Fate::Failed; self.proposals.len()], ..Published::default() };
-        match Survey::take(self.remote, self.proposals).await {
+        match Survey::take(self.remote, self.proposals, self.awaited).await {
             Ok(survey) => self.carry_out(&survey, &mut done).await,
             Err(failure) => done.errors.push(failure.to_string()),
         }
@@ -67,23 +73,19 @@ impl Publisher<'_> {
     }
 
     async fn carry_out(&self, survey: &Survey, done: &mut Published) {
-        let markers = survey.open.iter().filter_map(|(pull, _)| pull.marker.as_ref());
+        let markers = survey.open.iter().filter_map(|open| open.pull.marker.as_ref());
         done.members = markers.flat_map(|marker| marker.proposal.members.clone()).collect();
-        let standing = |member: &Member| self.remote.standing(member);
-        let situation = Situation {
-            proposals: self.proposals,
-            open: &survey.open,
-            closed: &survey.closed,
-            standing: &standing,
-            policy: self.policy,
-        };
+        let situation =
+            Situation { proposals: self.proposals, open: &survey.open, closed: &survey.closed, policy: self.policy };
         done.apart = if self.may_split { lifecycle::apart(&situation) } else { BTreeMap::new() };
         if !done.apart.is_empty() {
             return done.fates.fill(Fate::ProveAgain);
         }
         let plan = lifecycle::plan(&situation);
+        done.errors.extend(survey.errors.iter().cloned());
+        done.held.extend(plan.held.iter().map(|(pull, caution)| ((*pull).clone(), caution.clone())));
         // Branches that must stay, and proposals whose members have not left another pull request after all.
-        let mut kept: Vec<_> = survey.open.iter().map(|(pull, _)| pull.branch.clone()).collect();
+        let mut kept: Vec<_> = survey.open.iter().map(|open| open.pull.branch.clone()).collect();
         let mut unmoved: Vec<(&Proposal, Fate)> = Vec::new();
 
         for (fate, home) in done.fates.iter_mut().zip(&plan.homes) {
@@ -119,7 +121,7 @@ impl Publisher<'_> {
                     kept.iter().position(|branch| *branch == pull.branch).map(|at| kept.swap_remove(at));
                 }
                 (Step::Close { .. }, fate) => unmoved.push((&marker.proposal, fate)),
-                (Step::Hold | Step::HandOver, _) => {}
+                (Step::Hold(_) | Step::HandOver(_), _) => {}
             }
         }
         for (index, home) in plan.homes.iter().enumerate() {
@@ -130,6 +132,7 @@ impl Publisher<'_> {
             };
             kept.push(survey.branch_for(&marker.proposal));
         }
+        self.follow(&survey.closed, done).await;
         if self.dry_run {
             return;
         }
@@ -145,11 +148,17 @@ impl Publisher<'_> {
         match step {
             Step::Close { .. } if self.dry_run => Ok(became(PullStatus::Closed)),
             _ if self.dry_run => Ok(became(PullStatus::Updated)),
-            Step::Refresh { proposal, marker, replace } => {
+            Step::Refresh { proposal, marker, replace, is_stranded } => {
+                // The push may fail or be put off, and the branch must not be merged meanwhile.
+                if *is_stranded {
+                    self.hold(pull, old, Some(lifecycle::STRANDED.into())).await?;
+                }
                 self.refresh(pull, old, *proposal, marker, replace.as_ref()).await
             }
-            Step::Hold => self.hold(pull, old).await.map(|()| became(PullStatus::Updated)),
-            Step::HandOver => self.hand_over(pull, old).await.map(|()| became(PullStatus::Updated)),
+            Step::Hold(caution) => self.hold(pull, old, caution.clone()).await.map(|()| became(PullStatus::Updated)),
+            Step::HandOver(caution) => {
+                self.hand_over(pull, old, caution.clone()).await.map(|()| became(PullStatus::Updated))
+            }
             Step::Close { .. } if !self.remote.cluster_agrees(&old.proposal.members).await? => Ok(Fate::Overtaken),
             Step::Close { reason } if self.close(pull, old, reason).await? => Ok(became(PullStatus::Closed)),
             Step::Close { .. } => Ok(Fate::ProveAgain),
@@ -163,6 +172,12 @@ impl Publisher<'_> {
         survey: &Survey,
         done: &mut Published,
     ) -> Fate {
+        if survey.is_blocked {
+            let error = "a branch is named `trueup`, so git has no room for trueup's own, whose names start with \
+                         `trueup/`. Rename or delete that branch.";
+            done.errors.extend((!done.errors.iter().any(|other| other == error)).then(|| error.into()));
+            return Fate::Failed;
+        }
         if self.allowance.try_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)).is_err() {
             return Fate::Deferred;
         }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use crate::lifecycle::branch::Trailers;
-use crate::lifecycle::{Head, Marker, Member, Notice, Pull, Standing};
+use crate::lifecycle::{Head, Marker, Member, Notice, Proposal, Pull, Standing};
 use crate::model::CommitId;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -32,12 +32,22 @@ pub struct Tip {
 pub trait Remote: Sync {
     fn now(&self) -> Timestamp;
 
-    fn standing(&self, member: &Member) -> Standing;
+    /// `proposal` is what the member's pull request holds.
+    fn standing(&self, member: &Member, proposal: &Proposal) -> Standing;
+
+    /// Whether the base has changed every line that the marker's commit reverts.
+    async fn lines_have_moved_on(&self, marker: &Marker) -> Result<bool>;
+
+    /// The evidence, if there is any, that none of these healthy members needs a revert.
+    async fn have_passed(&self, members: &[Member], proposal: &Proposal) -> Result<Option<String>>;
 
     fn in_scope(&self, cluster: &str, namespace: &str) -> bool;
 
     /// Whether a fresh reading shows each of these rolled back, or not, as the start of the pass did.
     async fn cluster_agrees(&self, members: &[Member]) -> Result<bool>;
+
+    /// The commit of the base that a proposal was proved on.
+    fn proved_on(&self, proposal: usize) -> CommitId;
 
     async fn base_moved(&self, proposal: usize) -> Result<bool>;
 
@@ -50,9 +60,16 @@ pub trait Remote: Sync {
     /// In any state.
     async fn pulls_from(&self, branch: &str, base: &str) -> Result<Vec<Pull>>;
 
+    /// Those under [`crate::lifecycle::branch::PREFIX`], and any that stands in their way.
     async fn branches(&self) -> Result<BTreeMap<String, CommitId>>;
 
     async fn tip(&self, branch: &str) -> Result<Option<Tip>>;
+
+    /// None when the commit cannot be found on the branch.
+    async fn parent(&self, branch: &str, commit: &CommitId) -> Result<Option<CommitId>>;
+
+    /// Whether the commit is in the branch's history.
+    async fn holds(&self, branch: &str, commit: &CommitId) -> Result<bool>;
 
     /// None when the branch is not at `lease`.
     async fn push(&self, proposal: usize, branch: &str, lease: Option<&CommitId>) -> Result<Option<CommitId>>;
@@ -66,7 +83,7 @@ pub trait Remote: Sync {
     /// Writes the title and the description anew.
     async fn describe(&self, pull: &Pull, proposal: usize, marker: &Marker) -> Result<Pull>;
 
-    /// Changes only the marker.
+    /// Changes only the marker and its caution.
     async fn mark(&self, pull: &Pull, marker: &Marker) -> Result<()>;
 
     /// Closes it and changes the marker, in one request. False when someone else closed or merged it first.

@@ -20,16 +20,24 @@ impl Publisher<'_> {
         if let Some(fate) = self.outdated(index).await? {
             return Ok(fate);
         }
+        let mut parent = self.remote.proved_on(index);
         let commit = match left_behind.map(|tip| tip.head) {
-            Some(Head::Own { commit, content }) if content == marker.proposal.content => Some(commit),
-            Some(Head::Own { commit, .. }) => self.remote.push(index, &branch, Some(&commit)).await?,
+            Some(Head::Own { commit, content }) => match self.remote.parent(&branch, &commit).await? {
+                Some(old)
+                    if content == marker.proposal.content && self.remote.holds(&marker.proposal.base, &old).await? =>
+                {
+                    parent = old;
+                    Some(commit)
+                }
+                _ => self.remote.push(index, &branch, Some(&commit)).await?,
+            },
             Some(Head::Touched) => None,
             None => self.remote.push(index, &branch, None).await?,
         };
         if commit.is_none() {
             return Ok(Fate::ProveAgain);
         }
-        let marker = Marker { branch, commit, ..marker.clone() };
+        let marker = Marker { branch, commit, parent: Some(parent), ..marker.clone() };
         let pull = self.remote.create(index, &marker).await?;
         if pull.marker.is_none() {
             return Ok(Fate::Pull(PullStatus::Unchanged, pull.into()));
@@ -70,6 +78,7 @@ impl Publisher<'_> {
         let mut marker = marker.clone();
         if replace.is_some() {
             marker.commit = self.remote.push(index, &pull.branch, replace).await?;
+            marker.parent = Some(self.remote.proved_on(index));
             if marker.commit.is_none() {
                 return Ok(Fate::ProveAgain);
             }
@@ -112,28 +121,34 @@ impl Publisher<'_> {
         })
     }
 
-    pub(super) async fn hold(&self, pull: &Pull, marker: &Marker) -> Result<()> {
-        self.stop_merge(pull).await?;
-        self.remote.mark(pull, &Marker { auto_merge: false, ..marker.clone() }).await
+    pub(super) async fn hold(&self, pull: &Pull, marker: &Marker, held: Option<String>) -> Result<()> {
+        if marker.auto_merge || self.policy.auto_merge {
+            self.stop_merge(pull).await?;
+        }
+        if marker.is_held_with(held.as_deref()) {
+            return Ok(());
+        }
+        self.remote.mark(pull, &Marker { auto_merge: false, held, ..marker.clone() }).await
     }
 
-    pub(super) async fn hand_over(&self, pull: &Pull, marker: &Marker) -> Result<()> {
+    pub(super) async fn hand_over(&self, pull: &Pull, marker: &Marker, held: Option<String>) -> Result<()> {
         if marker.auto_merge {
             self.stop_merge(pull).await?;
         }
         self.ensure_said(pull, &Notice::Touched).await?;
-        self.remote.mark(pull, &Marker { auto_merge: false, touched: true, ..marker.clone() }).await
+        self.remote.mark(pull, &Marker { auto_merge: false, touched: true, held, ..marker.clone() }).await
     }
 
     pub(super) async fn close(&self, pull: &Pull, marker: &Marker, reason: &str) -> Result<bool> {
-        let closed = self.remote.close(pull, &Marker { withdrawn: Some(reason.into()), ..marker.clone() }).await?;
+        let marker = Marker { withdrawn: Some(reason.into()), held: None, ..marker.clone() };
+        let closed = self.remote.close(pull, &marker).await?;
         if closed {
             self.ensure_said(pull, &Notice::Closed { reason: reason.into() }).await?;
         }
         Ok(closed)
     }
 
-    async fn ensure_said(&self, pull: &Pull, notice: &Notice) -> Result<()> {
+    pub(super) async fn ensure_said(&self, pull: &Pull, notice: &Notice) -> Result<()> {
         if self.remote.has_said(pull, notice.tag()).await? { Ok(()) } else { self.remote.say(pull, notice).await }
     }
 

@@ -14,7 +14,6 @@ on_both_forges!(
     a_declined_revert_stays_closed,
     the_edit_follows_the_base_only_when_its_file_changes,
     a_fix_overtakes_the_revert,
-    a_fix_that_is_rolling_out_closes_it_before_it_has_passed,
     a_passed_retry_closes_it_and_a_later_abort_opens_another,
     a_deleted_workload_closes_it,
     a_reviewers_commit_is_never_lost,
@@ -95,7 +94,7 @@ fn the_edit_follows_the_base_only_when_its_file_changes(story: Story) {
 }
 
 #[track_caller]
-fn is_withdrawn(story: &Story, number: u64, because: &str) {
+pub fn is_withdrawn(story: &Story, number: u64, because: &str) {
     assert_eq!(story.run().statuses(), ["closed"]);
     story.run_quietly();
     let comments = story.repo.comments(number);
@@ -108,13 +107,6 @@ fn a_fix_overtakes_the_revert(story: Story) {
     story.repo.commit("Release 1.5.1", &[(PATH, &manifest("reg.example/cart:1.5.1"))]);
     assert_eq!(story.attempt(&["--dry-run"]).statuses(), ["closed"]);
     is_withdrawn(&story, pull.number, "trueup closed this");
-}
-
-fn a_fix_that_is_rolling_out_closes_it_before_it_has_passed(story: Story) {
-    let (pull, mut status) = (story.opened(), live());
-    status["currentPodHash"] = "fixed".into();
-    story.kube.set_status(&story.incident.rollout, status);
-    is_withdrawn(&story, pull.number, "Another release has begun");
 }
 
 fn a_passed_retry_closes_it_and_a_later_abort_opens_another(story: Story) {
@@ -150,7 +142,7 @@ fn a_reviewers_commit_is_never_lost(story: Story) {
     assert_eq!((story.states(), story.repo.head(&pull.branch)), (vec!["closed".into()], theirs));
 }
 
-fn is_merged(story: &Story) {
+pub fn is_merged(story: &Story) {
     tools::until("the automatic merge", || (story.states() == ["merged"]).then_some(()));
 }
 

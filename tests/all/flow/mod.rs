@@ -18,7 +18,9 @@ macro_rules! on_both_forges {
     };
 }
 
+mod base;
 mod commands;
+mod evidence;
 mod faults;
 mod idle;
 mod life;

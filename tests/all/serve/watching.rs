@@ -34,6 +34,20 @@ fn an_abort_opens_a_pull_request_and_a_pass_closes_it_with_no_inbound_route() {
 }
 
 #[test]
+fn a_merged_revert_that_the_cluster_lacks_is_told_by_the_timer_and_shows_in_the_metrics() {
+    let Some(mut stage) = Stage::new(Forge::github()) else { return };
+    stage.abort();
+    let replica = stage.set("TRUEUP_PULL_REQUEST_APPLY_WITHIN", "3s").serve();
+    let number = stage.revert().number;
+    stage.repo.merge(number);
+    stage.kube.patch(&stage.incident.rollout, json!({"metadata": {"labels": {"look": "again"}}}));
+    until("the comment", || stage.repo.comments(number).pop().filter(|it| it.contains("does not sync automatically")));
+    replica.await_metric("unapplied_seconds", |seconds| seconds >= 3.0);
+    stage.kube.delete(&stage.incident.rollout);
+    replica.await_metric("unapplied_seconds", |seconds| seconds == 0.0);
+}
+
+#[test]
 fn a_retry_is_sent_by_the_timer() {
     let Some(mut stage) = Stage::new(Forge::github()) else { return };
     let replica =

@@ -7,7 +7,8 @@ use std::task::Poll;
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::world::{Branch, Facts, NAMESPACES, Phase, Record, World, index_of};
+use super::PATIENCE;
+use super::world::{Branch, Facts, NAMESPACES, Phase, Record, World, base_commit, failure, index_of};
 use crate::lifecycle::{Head, Marker, Member, Notice, Proposal, Pull, Standing, State, branch};
 use crate::model::CommitId;
 use crate::reconcile::publish::{Failure, Remote, Result, Tip};
@@ -73,12 +74,40 @@ impl Remote for Instance<'_> {
         self.started
     }
 
-    fn standing(&self, member: &Member) -> Standing {
-        match index_of(member) {
-            index if !self.scope.contains(&index) => Standing::Unknown,
-            index if self.seen.workloads[index].phase == Phase::Live => Standing::InFlight(String::new()),
-            _ => Standing::Known("over".into()),
+    fn standing(&self, member: &Member, _: &Proposal) -> Standing {
+        let index = index_of(member);
+        match self.seen.workloads[index].phase {
+            _ if !self.scope.contains(&index) => Standing::Unknown,
+            Phase::Healthy | Phase::Undone => Standing::Healthy,
+            Phase::Live => Standing::Retrying,
+            Phase::Aborted if self.seen.rollback(index).as_ref() != Some(member) => Standing::Changed,
+            Phase::Aborted => self.seen.trouble.clone().unwrap_or(Standing::Over("git has moved on".into())),
         }
+    }
+
+    async fn lines_have_moved_on(&self, marker: &Marker) -> Result<bool> {
+        self.read(|_| !marker.proposal.members.iter().any(|member| self.seen.declares(member))).await
+    }
+
+    async fn have_passed(&self, members: &[Member], _: &Proposal) -> Result<Option<String>> {
+        let is_synced = |member| self.seen.workloads[index_of(member)].phase == Phase::Healthy;
+        self.read(|_| members.iter().all(is_synced).then(|| "in sync".into())).await
+    }
+
+    fn proved_on(&self, _: usize) -> CommitId {
+        base_commit(self.seen.base)
+    }
+
+    async fn parent(&self, name: &str, _: &CommitId) -> Result<Option<CommitId>> {
+        self.read(|world| world.branches.get(name).map(|branch| branch.parent.clone())).await
+    }
+
+    async fn holds(&self, name: &str, commit: &CommitId) -> Result<bool> {
+        self.read(|world| match world.branches.get(name) {
+            Some(branch) => branch.parent == *commit,
+            None => !world.lost.contains(commit),
+        })
+        .await
     }
 
     fn in_scope(&self, _: &str, namespace: &str) -> bool {
@@ -112,7 +141,7 @@ impl Remote for Instance<'_> {
     }
 
     async fn tip(&self, name: &str) -> Result<Option<Tip>> {
-        let tip = |Branch { commit, content, message, time, touched }| Tip {
+        let tip = |Branch { commit, content, message, time, touched, .. }| Tip {
             head: if touched { Head::Touched } else { Head::Own { commit, content } },
             trailers: branch::Trailers::read(&message),
             time,
@@ -129,6 +158,7 @@ impl Remote for Instance<'_> {
             let (commit, message) = (world.new_commit(), format!("Revert\n\n{}", branch::Trailers::of(proposal)));
             let new = Branch {
                 commit: commit.clone(),
+                parent: base_commit(self.seen.base),
                 content: proposal.content.clone(),
                 message,
                 time: world.now,
@@ -163,7 +193,12 @@ impl Remote for Instance<'_> {
                 let merged_since = |at| {
                     let merged = |record: &Record| matches!(record.pull.state, State::Merged(then) if then > at);
                     world.records.iter().any(|record| {
-                        merged(record) && marker.proposal.members.iter().any(|m| record.members().contains(m))
+                        merged(record)
+                            && marker
+                                .proposal
+                                .members
+                                .iter()
+                                .any(|one| record.members().iter().any(|other| failure(one) == failure(other)))
                     })
                 };
                 let mut refusals = world
@@ -217,6 +252,9 @@ impl Remote for Instance<'_> {
     }
 
     async fn close(&self, pull: &Pull, marker: &Marker) -> Result<bool> {
+        let is_duplicate = marker.withdrawn.as_ref().unwrap().contains("reverts the same release");
+        let is_needed = marker.proposal.members.iter().any(|member| self.seen.still_needs_revert(member));
+        assert!(is_duplicate || !is_needed, "closed without evidence");
         if !self.is_open(pull).await? {
             return Ok(false);
         }
@@ -235,6 +273,11 @@ impl Remote for Instance<'_> {
     }
 
     async fn say(&self, pull: &Pull, notice: &Notice) -> Result<()> {
+        if let (Notice::Unapplied { .. }, State::Merged(at)) = (notice, pull.state) {
+            assert!(self.started.duration_since(at) >= PATIENCE, "called a revert unapplied too soon");
+            // It speaks for one member, so the others need not be in its scope.
+            return self.write(|world| world.records[pull.number as usize - 1].comments.push(notice.tag())).await;
+        }
         self.change(pull, |record, _| record.comments.push(notice.tag())).await
     }
 
@@ -247,6 +290,9 @@ impl Remote for Instance<'_> {
     }
 
     async fn auto_merge(&self, pull: &Pull, commit: Option<&CommitId>) -> Result<()> {
+        if commit.is_none() && !self.read(|world| world.records[pull.number as usize - 1].auto_merge).await? {
+            return Ok(());
+        }
         self.write(|world| {
             let head = world.branches.get(&pull.branch).map(|branch| &branch.commit);
             if commit.is_none() || commit == head {

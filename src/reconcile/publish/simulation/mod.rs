@@ -1,4 +1,5 @@
-//! The real publishing code under seeded interleavings of aborts, merges, kills, lost replies and other instances.
+//! The real publishing code under seeded interleavings of aborts, merges, force-pushes, rollbacks by hand, failed
+//! renders, kills, lost replies and other instances.
 
 mod instance;
 mod world;
@@ -13,12 +14,13 @@ use fastrand::Rng;
 use instance::Instance;
 use jiff::SignedDuration;
 use rayon::prelude::*;
-use world::{Phase, Record, World, index_of};
+use world::{Phase, Record, World};
 
 use super::Publisher;
-use crate::lifecycle::{Member, Notice, Policy, State};
+use crate::lifecycle::{Member, Notice, Policy, STRANDED, State};
 
 const RUNS: u64 = 10_000;
+const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
 const EVERYTHING: &[usize] = &[0, 1, 2];
 
 type Running<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
@@ -33,8 +35,16 @@ fn start<'a>(world: &'a Mutex<World>, scope: &'static [usize], policy: Policy) -
         for may_split in [true, false] {
             let remote =
                 &Instance { world, scope, proposals: seen.proposals(scope, &apart), seen: seen.clone(), started };
-            let publisher =
-                Publisher { remote, proposals: &remote.proposals, policy, allowance, may_split, dry_run: false };
+            let awaited = &seen.awaited(scope);
+            let publisher = Publisher {
+                remote,
+                proposals: &remote.proposals,
+                awaited,
+                policy,
+                allowance,
+                may_split,
+                dry_run: false,
+            };
             apart = publisher.publish().await.apart;
             if apart.is_empty() {
                 return world.lock().unwrap().proposals.clone_from(&remote.proposals);
@@ -73,10 +83,12 @@ fn is_settled(world: &World, policy: Policy, alone: bool) {
     for (proposal, member) in proposals.iter().flat_map(|one| one.members.iter().map(move |member| (one, member))) {
         let concerns = |record: &&Record| record.members().contains(member);
         let Some(record) = world.open().find(concerns) else {
-            assert!(
-                world.records.iter().filter(concerns).any(|record| record.declined.is_some()),
-                "a rollback was dropped\n{world}"
-            );
+            // One that trueup may not change still stands for the same edit under an earlier fingerprint.
+            let is_touched = |record: &Record| world.branches.get(&record.pull.branch).is_some_and(|it| it.touched);
+            let is_theirs =
+                |record: &Record| record.declined.is_some() || (record.pull.state == State::Open && is_touched(record));
+            let is_same = |record: &&Record| record.pull.marker.as_ref().unwrap().proposal.is_same_revert(proposal);
+            assert!(world.records.iter().filter(is_same).any(is_theirs), "a rollback was dropped\n{world}");
             continue;
         };
         let branch = &world.branches[&record.pull.branch];
@@ -88,6 +100,7 @@ fn is_settled(world: &World, policy: Policy, alone: bool) {
             continue;
         }
         assert_eq!((&branch.content, record.members()), (&proposal.content, &proposal.members[..]), "a stale edit");
+        assert!(!world.lost.contains(&branch.parent), "a merge would bring back a lost commit\n{world}");
         assert!(record.labelled || !policy.decorate, "never labelled");
         let returned =
             |other: &Record| matches!(other.pull.state, State::Merged(at) if at < record.opened) && concerns(&other);
@@ -96,9 +109,28 @@ fn is_settled(world: &World, policy: Policy, alone: bool) {
     }
     for record in world.open() {
         let wanted = |member: &Member| proposals.iter().any(|proposal| proposal.members.contains(member));
-        let live = |member: &Member| world.facts.workloads[index_of(member)].phase == Phase::Live;
-        let needed = record.members().iter().any(wanted);
-        assert!(needed || (record.members().iter().any(live) && !record.auto_merge), "a stale revert is open");
+        let is_touched = world.branches[&record.pull.branch].touched;
+        let held = record.pull.marker.as_ref().unwrap().held.as_deref();
+        if !record.members().iter().any(wanted) {
+            // On a person's branch, trueup turns it off only once, and another instance may undo that.
+            assert!(!record.auto_merge || (is_touched && !alone), "would merge what is not proved\n{world}");
+            let has_ended = |member: &Member| !world.facts.declares(member) && world.facts.trouble.is_none();
+            assert!(is_touched || !record.members().iter().all(has_ended), "a stale revert is open\n{world}");
+        }
+        let is_stranded = world.lost.contains(&world.branches[&record.pull.branch].parent);
+        assert_eq!(held == Some(STRANDED), is_stranded, "the caution is wrong\n{world}");
+        assert!(!(is_stranded && record.auto_merge), "would merge a lost commit\n{world}");
+    }
+}
+
+fn has_told_of_unapplied_reverts(world: &World) {
+    for awaited in world.facts.awaited(EVERYTHING) {
+        let is_its_merge = |record: &&Record| matches!(record.pull.state, State::Merged(at) if at >= awaited.at);
+        let is_told = |record: &Record| record.comments.contains(&Notice::UNAPPLIED);
+        let merges = || world.records.iter().filter(is_its_merge);
+        if merges().any(|record| record.members().contains(&awaited.member)) {
+            assert!(merges().any(is_told), "took merged for applied\n{world}");
+        }
     }
 }
 
@@ -107,7 +139,7 @@ fn is_tidy(world: &World, alone: bool) {
     assert!(world.branches.values().all(|branch| branch.touched), "a finished branch is left");
     for record in world.records.iter().filter(|_| alone) {
         let said = |tag| record.comments.iter().filter(|comment| **comment == tag).count();
-        assert!(said(Notice::CLOSED) <= 1 && said(Notice::Touched.tag()) <= 1, "said something twice");
+        assert!(record.comments.iter().all(|tag| said(*tag) == 1), "said something twice");
         let withdrawn = matches!(record.pull.state, State::Closed(_)) && record.declined.is_none();
         assert!(
             !withdrawn || said(Notice::CLOSED) == 1 || world.branches.contains_key(&record.pull.branch),
@@ -116,10 +148,10 @@ fn is_tidy(world: &World, alone: bool) {
     }
 }
 
-/// Returns how many pull requests it saw.
-fn run(seed: u64) -> usize {
+/// Returns the world as it ended.
+fn run(seed: u64) -> World {
     let mut rng = Rng::with_seed(seed);
-    let policy = Policy { auto_merge: rng.bool(), decorate: rng.bool() };
+    let policy = Policy { auto_merge: rng.bool(), decorate: rng.bool(), patience: PATIENCE };
     let (most, calm) = (rng.usize(1..=3), rng.u32(6..40));
     let world = Mutex::new(World::new(rng.fork()));
     (0..3).filter(|_| rng.u32(..3) > 0).for_each(|index| world.lock().unwrap().ship_and_abort(index));
@@ -146,23 +178,31 @@ fn run(seed: u64) -> usize {
     {
         let mut world = world.lock().unwrap();
         is_settled(&world, policy, most == 1);
-        world.facts.workloads.iter_mut().for_each(|workload| workload.phase = Phase::Healthy);
         world.now += SignedDuration::from_hours(2);
     }
     settle(&world, policy);
-    let world = world.lock().unwrap();
+    {
+        let mut world = world.lock().unwrap();
+        has_told_of_unapplied_reverts(&world);
+        world.facts.workloads.iter_mut().for_each(|workload| workload.phase = Phase::Healthy);
+    }
+    settle(&world, policy);
+    let world = world.into_inner().unwrap();
     is_tidy(&world, most == 1);
-    world.records.len()
+    world
 }
 
 #[test]
 fn every_interleaving_settles_with_one_pull_request_for_each_rollback() {
+    let count = |world: World| {
+        let unapplied = world.records.iter().filter(|record| record.comments.contains(&Notice::UNAPPLIED));
+        (world.records.len() as u64, unapplied.count() as u64)
+    };
     let runs: Vec<_> =
-        (0..RUNS).into_par_iter().map(|seed| (seed, std::panic::catch_unwind(|| run(seed)).ok())).collect();
-    let failed: Vec<_> = runs.iter().filter(|(_, pulls)| pulls.is_none()).map(|(seed, _)| seed).collect();
+        (0..RUNS).into_par_iter().map(|seed| (seed, std::panic::catch_unwind(|| count(run(seed))).ok())).collect();
+    let failed: Vec<_> = runs.iter().filter(|(_, counts)| counts.is_none()).map(|(seed, _)| seed).collect();
     assert!(failed.is_empty(), "{} seeds fail, first {:?}", failed.len(), &failed[..failed.len().min(5)]);
-    assert!(
-        runs.iter().filter_map(|(_, pulls)| *pulls).sum::<usize>() > RUNS as usize,
-        "too little happens to show anything"
-    );
+    let (pulls, unapplied): (Vec<_>, Vec<_>) = runs.iter().filter_map(|(_, counts)| *counts).unzip();
+    let [pulls, unapplied] = [pulls, unapplied].map(|counts| counts.iter().sum::<u64>());
+    assert!(pulls > RUNS && unapplied > RUNS / 100, "too little happens to show anything: {pulls}, {unapplied}");
 }

@@ -1,20 +1,23 @@
 //! A cluster, a repository and a forge in memory, and what people and controllers do to them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::lifecycle::tests::member;
-use crate::lifecycle::{Member, Proposal, Pull, State};
+use crate::lifecycle::{Awaited, Member, Proposal, Pull, Standing, State};
 use crate::model::CommitId;
 
 pub const NAMESPACES: [&str; 3] = ["a", "b", "c"];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Phase {
+    /// On the version that git declares.
     Healthy,
+    /// A person has put the old version back.
+    Undone,
     Live,
     Aborted,
 }
@@ -25,6 +28,9 @@ pub struct Workload {
     pub version: u32,
     /// Whether git still declares `version`.
     pub declared: bool,
+    /// Counts the commits that gave the same failure a new fingerprint.
+    pub rebuilds: u32,
+    pub aborted: Timestamp,
 }
 
 /// What a pass reads at its start.
@@ -37,17 +43,37 @@ pub struct Facts {
     /// Changes when a commit touches the edited file.
     pub file: u32,
     pub warns: bool,
+    /// What every search ends in while a tool is killed or missing.
+    pub trouble: Option<Standing>,
 }
 
 impl Facts {
     pub fn rollback(&self, index: usize) -> Option<Member> {
         let workload = self.workloads[index];
-        (workload.phase == Phase::Aborted).then(|| member(NAMESPACES[index], &format!("{index}v{}", workload.version)))
+        let fingerprint = format!("{}r{index}v{}", workload.rebuilds, workload.version);
+        (workload.phase == Phase::Aborted).then(|| member(NAMESPACES[index], &fingerprint))
+    }
+
+    pub fn declares(&self, member: &Member) -> bool {
+        let workload = self.workloads[index_of(member)];
+        workload.declared && member.fingerprint.0.ends_with(&format!("v{}", workload.version))
+    }
+
+    pub fn still_needs_revert(&self, member: &Member) -> bool {
+        self.declares(member) && self.workloads[index_of(member)].phase != Phase::Healthy
+    }
+
+    pub fn awaited(&self, scope: &[usize]) -> Vec<Awaited> {
+        let skipped = scope.iter().filter(|&&index| !self.workloads[index].declared && self.trouble.is_none());
+        let awaited = |&index: &usize| {
+            Some(Awaited { member: self.rollback(index)?, at: self.workloads[index].aborted, obstacle: String::new() })
+        };
+        skipped.filter_map(awaited).collect()
     }
 
     pub fn proposals(&self, scope: &[usize], apart: &BTreeMap<Member, u64>) -> Vec<Proposal> {
         let mut groups: BTreeMap<_, Vec<Member>> = BTreeMap::new();
-        for &index in scope.iter().filter(|&&index| self.workloads[index].declared) {
+        for &index in scope.iter().filter(|&&index| self.workloads[index].declared && self.trouble.is_none()) {
             if let Some(member) = self.rollback(index) {
                 groups
                     .entry((if self.shared && index == 1 { 0 } else { index }, apart.get(&member)))
@@ -56,7 +82,7 @@ impl Facts {
             }
         }
         let proposal = |members: Vec<Member>| Proposal {
-            content: members.iter().fold(self.file.to_string(), |all, member| format!("{all}-{}", member.fingerprint)),
+            content: members.iter().fold(self.file.to_string(), |all, member| format!("{all}-{}", failure(member))),
             members,
             base: "main".into(),
             updates: [String::new()].into(),
@@ -67,6 +93,15 @@ impl Facts {
     }
 }
 
+pub fn base_commit(number: u32) -> CommitId {
+    CommitId(format!("base {number}"))
+}
+
+/// The workload and its version, which a rebuild leaves as they are.
+pub fn failure(member: &Member) -> &str {
+    member.fingerprint.0.split_once('r').unwrap().1
+}
+
 pub fn index_of(member: &Member) -> usize {
     NAMESPACES.iter().position(|namespace| *namespace == member.workload.namespace).unwrap()
 }
@@ -74,6 +109,7 @@ pub fn index_of(member: &Member) -> usize {
 #[derive(Debug, Clone)]
 pub struct Branch {
     pub commit: CommitId,
+    pub parent: CommitId,
     pub content: String,
     pub message: String,
     pub time: Timestamp,
@@ -102,6 +138,8 @@ pub struct World {
     pub rng: Rng,
     pub now: Timestamp,
     pub facts: Facts,
+    /// The commits that a force-push took from the base.
+    pub lost: BTreeSet<CommitId>,
     pub records: Vec<Record>,
     pub branches: BTreeMap<String, Branch>,
     /// Like Gitea, which takes two pull requests from one branch when they come at once.
@@ -114,9 +152,16 @@ pub struct World {
 
 impl World {
     pub fn new(mut rng: Rng) -> Self {
-        let workloads = [Workload { phase: Phase::Healthy, version: 0, declared: true }; 3];
+        let workloads = [Workload {
+            phase: Phase::Healthy,
+            version: 0,
+            declared: true,
+            rebuilds: 0,
+            aborted: Timestamp::UNIX_EPOCH,
+        }; 3];
         Self {
-            facts: Facts { workloads, shared: rng.bool(), base: 0, file: 0, warns: false },
+            facts: Facts { workloads, shared: rng.bool(), base: 0, file: 0, warns: false, trouble: None },
+            lost: BTreeSet::new(),
             accepts_duplicates: rng.bool(),
             rng,
             now: Timestamp::UNIX_EPOCH,
@@ -143,7 +188,8 @@ impl World {
 
     pub fn ship_and_abort(&mut self, index: usize) {
         let workload = &mut self.facts.workloads[index];
-        *workload = Workload { phase: Phase::Aborted, version: workload.version + 1, declared: true };
+        let version = workload.version + 1;
+        *workload = Workload { phase: Phase::Aborted, version, declared: true, aborted: self.now, ..*workload };
         self.facts.base += 1;
     }
 
@@ -172,13 +218,13 @@ impl World {
         let index = self.rng.usize(..3);
         let open: Vec<_> = self.open().map(|record| record.pull.number as usize - 1).collect();
         let phase = self.facts.workloads[index].phase;
-        match (self.rng.u32(..13), self.rng.choice(open)) {
+        match (self.rng.u32(..18), self.rng.choice(open)) {
             (0 | 1, _) => self.ship_and_abort(index),
             // A retry fails, or the reverted version is back.
             (2 | 3, _) => {
                 self.facts.base += u32::from(!self.facts.workloads[index].declared);
                 self.facts.workloads[index] =
-                    Workload { phase: Phase::Aborted, declared: true, ..self.facts.workloads[index] };
+                    Workload { phase: Phase::Aborted, declared: true, aborted: now, ..self.facts.workloads[index] };
             }
             (4, _) if phase == Phase::Aborted => self.facts.workloads[index].phase = Phase::Live,
             (5, _) => self.facts.workloads[index].phase = Phase::Healthy,
@@ -195,6 +241,20 @@ impl World {
                 let commit = self.new_commit();
                 let branch = self.branches.get_mut(&self.records[at].pull.branch).unwrap();
                 (branch.commit, branch.touched) = (commit, true);
+            }
+            (13, _) => {
+                let first = self.facts.base.saturating_sub(self.rng.u32(..3));
+                self.lost.extend((first..=self.facts.base).map(base_commit));
+                self.facts.base += 1;
+            }
+            (14, _) if phase != Phase::Healthy => self.facts.workloads[index].phase = Phase::Undone,
+            (15, _) => {
+                let trouble = if self.rng.bool() { Standing::Refused } else { Standing::Unavailable };
+                self.facts.trouble = self.facts.trouble.is_none().then_some(trouble);
+            }
+            (16, _) => {
+                self.facts.workloads[index].rebuilds += 1;
+                self.facts.base += 1;
             }
             _ => self.facts.base += 1,
         }

@@ -1,0 +1,62 @@
+//! Whether a branch still holds a commit, which a force-push can take from it.
+
+use std::collections::{HashSet, VecDeque};
+
+use git2::Oid;
+
+use super::mirror::Mirror;
+use super::objects::{commit_id, oid};
+use super::revision::HEADS;
+use super::{Error, Repositories};
+use crate::model::{Checkout, CommitId, RepoUrl};
+
+impl Repositories {
+    /// The parent of a commit that is on this branch. None when the commit cannot be found there.
+    pub fn parent(&self, repo: &RepoUrl, branch: &str, commit: &CommitId) -> Result<Option<CommitId>, Error> {
+        let at = Checkout { repo: repo.clone(), branch: Some(branch.into()), commit: commit.clone() };
+        match self.reading(&at, |reader| reader.objects.commit(reader.commit)) {
+            Ok(header) => Ok(header.commit.parent),
+            Err(Error::NoRevision(_)) => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Whether the commit is the branch's head, or an ancestor of it within `git.history_depth`.
+    pub fn holds(&self, repo: &RepoUrl, branch: &str, commit: &CommitId) -> Result<bool, Error> {
+        let (mirror, Ok(wanted)) = (self.mirror(repo)?, oid(commit)) else { return Ok(false) };
+        let reaches = |head: Option<Oid>| head.map_or(Ok(false), |head| self.reaches(&mirror, branch, head, wanted));
+        let listed = mirror.refs()?.branch(branch);
+        if reaches(listed)? {
+            return Ok(true);
+        }
+        // Another instance may have built on a commit that is newer than this pass's listing.
+        reaches(mirror.remote.list()?.branch(branch).filter(|head| Some(*head) != listed))
+    }
+
+    /// The branch's head when this pass first listed the repository. It fetches nothing.
+    pub fn listed_tip(&self, repo: &RepoUrl, branch: &str) -> Result<Option<CommitId>, Error> {
+        Ok(self.mirror(repo)?.refs()?.branch(branch).map(commit_id))
+    }
+
+    /// It looks at the nearest ancestors first, so that it fetches no deeper than the answer lies.
+    fn reaches(&self, mirror: &Mirror, branch: &str, head: Oid, wanted: Oid) -> Result<bool, Error> {
+        if head == wanted {
+            return Ok(true);
+        }
+        mirror.with_store(|store| {
+            mirror.require(store, &format!("{HEADS}{branch}"), head)?;
+            let (mut seen, mut queue) = (HashSet::from([head]), VecDeque::from([(head, 0)]));
+            while let Some((id, depth)) = queue.pop_front() {
+                if depth >= self.client.config.history_depth.max(1) || !mirror.obtain(store, Some(branch), id)? {
+                    continue;
+                }
+                let parents = store.objects.commit(id)?.parents;
+                if parents.contains(&wanted) {
+                    return Ok(true);
+                }
+                queue.extend(parents.into_iter().filter(|parent| seen.insert(*parent)).map(|id| (id, depth + 1)));
+            }
+            Ok(false)
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! What the cluster and git show about a pull request that has no proof in this pass, or that has been merged.
+
+use jiff::Timestamp;
+
+use super::reading::{Found, Reading, Workload, member};
+use crate::git::Repositories;
+use crate::lifecycle::{self, Apps, Awaited, Marker, Member, Proposal, Standing};
+use crate::model::text::code;
+use crate::model::{Checkout, Code, CommitId, Kind, ObjectRef, Refusal, RepoUrl};
+use crate::report::Mask;
+use crate::{cluster, detect, trace};
+
+fn name(workload: &ObjectRef) -> String {
+    format!("{} {}", workload.kind, code(format!("{}/{}", workload.namespace, workload.name)))
+}
+
+impl Reading<'_> {
+    /// `proposal` is what the member's pull request holds.
+    pub fn standing(&self, member: &Member, proposal: &Proposal) -> Standing {
+        if !self.seen.covers(&member.workload) || self.seen.unread.contains_key(&member.workload) {
+            return Standing::Unknown;
+        }
+        let name = name(&member.workload);
+        let Some(object) = self.seen.objects.get(&member.workload) else {
+            return Standing::Over(format!("{name} is gone."));
+        };
+        let is_on_failed = proposal.updates.contains(&detect::update(object));
+        let Some(Workload { assessment, found, .. }) = self.workloads.get(&member.workload) else {
+            // Flagger's name for an update leaves out the ConfigMaps, so the old version may have the same.
+            let is_told_apart = !object.is(Kind::CANARY) || !proposal.images.is_empty();
+            return match (is_on_failed && is_told_apart, detect::is_quiet(object)) {
+                (true, true) => {
+                    Standing::Over(format!("{name} is no longer rolled back: the failed version has passed."))
+                }
+                (true, false) => Standing::Retrying,
+                (false, _) => Standing::Healthy,
+            };
+        };
+        let is_same = assessment.rollback.as_ref().map(|rollback| rollback.fingerprint == member.fingerprint);
+        match found.as_ref().filter(|_| is_same == Some(true)) {
+            None if is_same.unwrap_or(is_on_failed) => Standing::Retrying,
+            None => Standing::Changed,
+            Some(Found::Open(_) | Found::Elsewhere) => Standing::Unknown,
+            // What could not be read may be the very thing that the search missed.
+            Some(Found::Refuse(refusal)) if refusal.code.is_transient() || !self.seen.problems.is_empty() => {
+                Standing::Unavailable
+            }
+            Some(Found::Refuse(_)) => Standing::Refused,
+            Some(Found::Skip(reason)) => Standing::Over(reason.clone()),
+            Some(Found::Proved(_)) => {
+                Standing::Over(format!("The revert of {name} now belongs in another repository or branch."))
+            }
+        }
+    }
+
+    /// For each of these healthy workloads, the evidence that it needs no revert.
+    pub async fn have_passed(
+        &self,
+        workloads: &[ObjectRef],
+        proposal: &Proposal,
+        tip: &CommitId,
+    ) -> Result<Vec<Option<String>>, cluster::Error> {
+        let cluster = self.cluster.inspect(&self.seen, workloads).await?;
+        let (apps, now) = (Apps { cluster: &cluster, config: self.cluster.config() }, Timestamp::now());
+        let evidence =
+            |workload| Some(format!("{} {}.", name(workload), apps.has_passed(workload, proposal, tip, now)?));
+        Ok(workloads.iter().map(evidence).collect())
+    }
+
+    /// The rollbacks that git no longer declares, of the apps that read this repository.
+    pub fn awaited(&self, repo: &RepoUrl) -> Vec<Awaited> {
+        let apps = Apps { cluster: &self.seen.objects, config: self.cluster.config() };
+        let skipped = self.workloads.values().filter(|workload| matches!(workload.found, Some(Found::Skip(_))));
+        (skipped.filter_map(|workload| workload.incident.as_ref()))
+            .filter(|it| {
+                trace::named_by(&trace::lineage(apps.cluster, &it.rollback.subject, apps.config)).contains(repo)
+            })
+            .map(|it| Awaited {
+                member: member(it),
+                at: it.rollback.at,
+                obstacle: Mask::new([it.as_ref()], None).text(&apps.obstacle(&it.rollback.subject)),
+            })
+            .collect()
+    }
+}
+
+/// Whether the base branch has changed every line that the marker's commit reverts. It blocks.
+pub fn lines_have_moved_on(git: &Repositories, repo: &RepoUrl, marker: &Marker) -> Result<bool, Refusal> {
+    let base = &marker.proposal.base;
+    let tip = git.listed_tip(repo, base).map_err(|error| error.refusal(repo))?;
+    let (Some(tip), Some(commit)) = (tip.filter(|tip| Some(tip) != marker.parent.as_ref()), &marker.commit) else {
+        return Ok(false);
+    };
+    let Some(parent) = git.parent(repo, &marker.branch, commit).map_err(|error| error.refusal(repo))? else {
+        return Ok(false);
+    };
+    let on = |branch: &str, commit| Checkout { repo: repo.clone(), branch: Some(branch.into()), commit };
+    let sides = [on(&marker.branch, parent), on(&marker.branch, commit.clone()), on(base, tip)];
+    match lifecycle::have_moved_on(git, sides.each_ref()) {
+        Err(refusal) if refusal.code == Code::LimitExceeded => Ok(false),
+        answer => answer,
+    }
+}
