@@ -19,6 +19,8 @@ inputs:
     description: A trueup config file.
   namespaces:
     description: Act only on workloads in these namespaces, separated by commas or lines.
+  include:
+    description: Also act on `stalled` releases, on those `undone` by hand, or on both, separated by a comma.
   retry-limit:
     description: Retries after the first attempt, so 2 means three attempts. The default is 0.
   retry-when:
@@ -112,6 +114,7 @@ runs:
         INPUT_FORGE_URL: ${{ inputs.forge-url }}
         INPUT_CONFIG: ${{ inputs.config }}
         INPUT_NAMESPACES: ${{ inputs.namespaces }}
+        INPUT_INCLUDE: ${{ inputs.include }}
         INPUT_RETRY_LIMIT: ${{ inputs.retry-limit }}
         INPUT_RETRY_WHEN: ${{ inputs.retry-when }}
         INPUT_RETRY_DELAY: ${{ inputs.retry-delay }}

@@ -17,6 +17,7 @@ secretName: trueup
 
 # trueup's config file. The permissions follow it:
 #   retry.limit or retry.ceiling.limit above 0 adds those to retry;
+#   detect.include, such as [stalled, undone], adds those to read plain workloads and their pods;
 #   cluster.namespaces replaces the ClusterRole with Roles, and needs cluster.name and cluster.app_namespaces;
 #   cluster.skip_kinds drops those for a controller that you do not use.
 config: {}

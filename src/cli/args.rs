@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::config::{Duration, ForgeKind, Override, RetryWhen};
+use crate::config::{Duration, ForgeKind, Include, Override, RetryWhen};
 
 /// Turns an automatic rollback by Argo Rollouts, Flagger or Flux into a revert pull request, proved by rendering.
 #[derive(Debug, Parser)]
@@ -20,6 +20,9 @@ pub struct Cli {
 pub enum Command {
     /// Play a whole incident on a built-in repository and snapshot
     Demo {
+        /// The kind of workload whose release fails
+        #[arg(value_name = "KIND", default_value = "rollout")]
+        story: super::demo::Story,
         #[command(flatten)]
         output: Output,
     },
@@ -93,6 +96,9 @@ pub struct Scope {
     /// Act only on workloads in this namespace; repeatable. Their apps may be anywhere
     #[arg(long, short, value_name = "NS")]
     namespace: Vec<String>,
+    /// Also act on this kind of failed release; repeatable
+    #[arg(long, value_name = "KIND", value_delimiter = ',')]
+    include: Vec<Include>,
 }
 
 #[derive(Debug, Args)]
@@ -149,7 +155,12 @@ pub fn flag(name: &str, key: &str, value: Option<impl Serialize>) -> Option<Over
 
 impl Scope {
     pub fn overrides(&self) -> impl Iterator<Item = Override> + use<> {
-        flag("namespace", "cluster.namespaces", Some(&self.namespace).filter(|given| !given.is_empty())).into_iter()
+        [
+            flag("namespace", "cluster.namespaces", Some(&self.namespace).filter(|given| !given.is_empty())),
+            flag("include", "detect.include", Some(&self.include).filter(|given| !given.is_empty())),
+        ]
+        .into_iter()
+        .flatten()
     }
 }
 

@@ -60,7 +60,7 @@ pub fn main() -> ExitCode {
 
 async fn execute(command: Command) -> Result<ExitCode, Error> {
     match command {
-        Command::Demo { output } => demo::play(output.format).await,
+        Command::Demo { story, output } => demo::play(story, output.format).await,
         Command::Plan { pass: args, repo, write } => {
             // A checkout may be ahead of the forge or behind it, so the pull requests there say nothing about it.
             let mode = if repo.is_some() { Mode::Local } else { Mode::DryRun };

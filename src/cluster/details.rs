@@ -16,17 +16,28 @@ use crate::trace;
 
 type Answers = BTreeMap<Need, Result<(), Error>>;
 
-/// Reads until no workload needs more. A failure sets its own workload aside and no other.
-pub async fn read(api: &Api, seen: &mut Observation, depth: Depth, config: &Config) -> BTreeMap<ObjectRef, Error> {
+/// Reads until no workload needs more, or `only` this one. A failure sets its own workload aside and no other.
+pub async fn read(
+    api: &Api,
+    seen: &mut Observation,
+    only: Option<&ObjectRef>,
+    depth: Depth,
+    config: &Config,
+) -> BTreeMap<ObjectRef, Error> {
+    let includes = !config.detect.include.is_empty();
     let under_way = seen.ledger.iter().flat_map(|ledger| ledger.under_way(&seen.identity));
     let retried: BTreeSet<_> = under_way.map(|(_, entry)| entry.workload.clone()).collect();
     let mut answers = Answers::new();
     let wanted = loop {
         let mut wanted = Vec::new();
-        let context = detect::Context::new(&seen.objects, &seen.identity, jiff::Timestamp::now());
-        for workload in detect::workloads(&seen.objects, config) {
+        let context = detect::Context::new(&seen.objects, &seen.identity, config, jiff::Timestamp::now());
+        for workload in
+            detect::workloads(&seen.objects, config).filter(|it| only.is_none_or(|only| it.reference() == *only))
+        {
             let mut needs = context.needs(workload, retried.contains(&workload.reference()));
-            let with_namespace = depth == Depth::Survey || (config.retry.enabled() && !needs.is_empty());
+            let with_namespace = depth == Depth::Survey
+                || (config.retry.enabled() && !needs.is_empty())
+                || (includes && matches!(context.examine(workload), Some(detect::Finding::Failed(_))));
             if let (Some(detector), Depth::Survey) = (detect::detector(workload), depth) {
                 needs.extend(detector.declared_needs(workload));
             }
@@ -47,7 +58,11 @@ pub async fn read(api: &Api, seen: &mut Observation, depth: Depth, config: &Conf
     let mut failures = BTreeMap::new();
     for (owner, need) in wanted {
         let Some(Err(error)) = answers.get(&need) else { continue };
-        if owner.is(Kind::NAMESPACE) && !config.retry.enabled() {
+        if owner.is(Kind::NAMESPACE) && !config.retry.enabled() && !includes {
+            continue;
+        }
+        // An account that is bound to namespaces cannot see them, and the verdict then says so.
+        if need == Need::Nodes && error.is_forbidden() {
             continue;
         }
         let problem = error.to_string();
@@ -85,6 +100,7 @@ async fn fetch(api: &Api, need: &Need) -> Result<Vec<Object>, Error> {
         Need::Labelled { kind, namespace, selector, .. } => {
             api.list(*kind, namespace, Some(("labelSelector", selector)), Keep::Detail).await
         }
+        Need::Nodes => api.list(Kind::NODE, "", None, Keep::Detail).await,
         Need::Events(about) => {
             let selector = format!("involvedObject.kind={},involvedObject.name={}", about.kind, about.name);
             api.list(Kind::EVENT, &about.namespace, Some(("fieldSelector", &selector)), Keep::Detail).await
@@ -93,9 +109,9 @@ async fn fetch(api: &Api, need: &Need) -> Result<Vec<Object>, Error> {
 }
 
 pub fn any_rollback(seen: &Observation, config: &Config) -> bool {
-    let context = detect::Context::new(&seen.objects, "", jiff::Timestamp::now());
+    let context = detect::Context::new(&seen.objects, "", config, jiff::Timestamp::now());
     let mut findings = detect::workloads(&seen.objects, config).filter_map(|workload| context.examine(workload));
-    findings.any(|finding| matches!(finding, detect::Finding::RolledBack(_)))
+    findings.any(|finding| matches!(finding, detect::Finding::Failed(_)))
 }
 
 /// The ConfigMaps that Flux takes values and substitutions from.

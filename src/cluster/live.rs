@@ -64,10 +64,22 @@ impl Live {
         let scope = &self.config.cluster.namespaces;
         seen.namespaces = (!scope.is_empty()).then(|| scope.iter().cloned().collect());
 
-        self.list_workloads(&mut seen, if depth == Depth::Survey { Keep::Detail } else { Keep::Outline }).await?;
-        details::read(&self.api, &mut seen, depth, &self.config).await;
+        // Whether a plain workload counts depends on its app, so with those included the apps come first.
+        let includes = !self.config.detect.include.is_empty();
+        let keep = match depth {
+            Depth::Survey => Keep::Detail,
+            Depth::Pass if includes => Keep::Suspects,
+            Depth::Pass => Keep::Outline,
+        };
+        self.list_workloads(&mut seen, keep).await?;
+        if includes {
+            self.list_apps(&mut seen, keep).await?;
+        }
+        details::read(&self.api, &mut seen, None, depth, &self.config).await;
         let traced = depth == Depth::Survey || details::any_rollback(&seen, &self.config);
-        self.list_apps(&mut seen, if traced { Keep::Detail } else { Keep::Outline }).await?;
+        if !includes || (traced && keep != Keep::Detail) {
+            self.list_apps(&mut seen, if traced { Keep::Detail } else { keep }).await?;
+        }
         if traced {
             details::read_config_maps(&self.api, &mut seen).await;
         }
@@ -95,12 +107,53 @@ impl Live {
         if self.config.retry.enabled() {
             seen.ledger = self.ledger().await;
         }
-        if let Some(kind) = detect::kind_of(workload) {
+        // An inspection has read the apps already.
+        if depth == Depth::Pass && !self.config.detect.include.is_empty() {
+            self.list_neighbours(&mut seen, &workload.namespace).await?;
+        }
+        let detector = detect::detectors().find(|detector| workload.is(detector.kind()));
+        if let Some(kind) = detector.filter(|detector| !detector.is_listed_with_apps()).map(|detector| detector.kind())
+        {
             self.api.ensure_absence_is_real(kind).await?;
             seen.objects.extend(self.api.get(kind, &workload.namespace, &workload.name).await?);
         }
-        let mut failures = details::read(&self.api, &mut seen, depth, &self.config).await;
+        let mut failures = details::read(&self.api, &mut seen, Some(workload), depth, &self.config).await;
         failures.remove(workload).map_or(Ok(seen), Err)
+    }
+
+    /// What may deploy a workload of this namespace, or answer for it. The pass has reported what is forbidden.
+    async fn list_neighbours(&self, seen: &mut Observation, namespace: &str) -> Result<(), Error> {
+        let allowed = |listed: Result<Vec<Object>, Error>| {
+            listed.or_else(|error| if error.is_forbidden() { Ok(Vec::new()) } else { Err(error) })
+        };
+        for kind in [Kind::ROLLOUT, Kind::CANARY] {
+            seen.objects.extend(allowed(self.api.list(kind, namespace, None, Keep::Suspects).await)?);
+        }
+        let local = [Kind::APPLICATION, Kind::KUSTOMIZATION, Kind::HELM_RELEASE, Kind::GIT_REPOSITORY];
+        let remote = self.hub.iter().map(|hub| (hub, Kind::APPLICATION));
+        let lists: Vec<_> = local.into_iter().map(|kind| (&self.api, kind)).chain(remote).collect();
+        for (api, kind) in lists {
+            seen.objects.extend(allowed(self.list_app(api, kind, Keep::Suspects).await)?);
+        }
+        Ok(())
+    }
+
+    /// The workloads that `wider` asks for, and this cluster's own settings do not.
+    pub(super) async fn list_left_out(&self, wider: &Config) -> Result<Vec<Object>, Error> {
+        let more = detect::wanted(wider).filter(|it| !it.is_wanted(&self.config) && !it.is_listed_with_apps());
+        let mut objects = Vec::new();
+        for kind in Vec::from_iter(more.map(|detector| detector.kind())) {
+            for namespace in self.namespaces() {
+                objects.extend(self.api.list(kind, namespace, None, Keep::Detail).await?);
+            }
+        }
+        Ok(objects)
+    }
+
+    /// An empty one stands for all.
+    fn namespaces(&self) -> Vec<&str> {
+        let scope = &self.config.cluster.namespaces;
+        if scope.is_empty() { vec![""] } else { scope.iter().map(String::as_str).collect() }
     }
 
     pub async fn ledger(&self) -> Result<Ledger, String> {
@@ -130,13 +183,12 @@ impl Live {
     }
 
     async fn list_workloads(&self, seen: &mut Observation, keep: Keep) -> Result<(), Error> {
-        let everywhere = [String::new()];
-        let scope = &self.config.cluster.namespaces;
-        let namespaces = if scope.is_empty() { &everywhere[..] } else { scope };
+        seen.unlisted.extend(detect::kinds().map(|kind| kind.name));
         let mut lists = Vec::new();
-        for kind in detect::kinds() {
-            seen.unlisted.extend(self.api.skips(kind).then_some(kind.name));
-            for namespace in namespaces {
+        for detector in detect::wanted(&self.config) {
+            let kind = detector.kind();
+            seen.unlisted.remove(kind.name);
+            for namespace in self.namespaces().into_iter().filter(|_| !detector.is_listed_with_apps()) {
                 lists.push(async move { (kind, self.api.list(kind, namespace, None, keep).await) });
             }
         }
@@ -161,17 +213,28 @@ impl Live {
         let listed = |kind: &Kind| *kind == Kind::HELM_RELEASE && self.config.cluster.namespaces.is_empty();
         let local = ARGO_CD.into_iter().chain(FLUX).filter(|kind| !listed(kind)).map(|kind| (&self.api, kind));
         let remote = self.hub.iter().flat_map(|hub| ARGO_CD.map(|kind| (hub, kind)));
-        let lists: Vec<_> = local.chain(remote).map(|(api, kind)| self.list_app(api, kind, keep)).collect();
-        for listed in join_all(lists).await {
+        let lists: Vec<_> = local.chain(remote).collect();
+        let replies = join_all(Vec::from_iter(lists.iter().map(|(api, kind)| self.list_app(api, *kind, keep)))).await;
+        for ((_, kind), listed) in lists.into_iter().zip(replies) {
             match listed {
                 Ok(mut objects) => {
                     // The details of a HelmRelease in scope were read for its first reading, so that one stays.
                     objects.retain(|it| !(it.is(Kind::HELM_RELEASE) && self.config.cluster.in_scope(it.namespace())));
                     seen.objects.extend(objects);
                 }
-                Err(error) if error.is_forbidden() => seen.problems.push(format!(
-                    "{error}; or name their namespace in `cluster.app_namespaces`, or their kind in `cluster.skip_kinds`"
-                )),
+                Err(error) if error.is_forbidden() => {
+                    seen.unlisted.extend(
+                        detect::detectors()
+                            .any(|it| it.kind() == kind && it.is_listed_with_apps())
+                            .then_some(kind.name),
+                    );
+                    let problem = format!(
+                        "{error}; or name their namespace in `cluster.app_namespaces`, or their kind in `cluster.skip_kinds`"
+                    );
+                    if !seen.problems.contains(&problem) {
+                        seen.problems.push(problem);
+                    }
+                }
                 Err(error) => return Err(error),
             }
         }

@@ -5,6 +5,7 @@ mod details;
 mod error;
 mod lease;
 mod live;
+mod outline;
 mod permissions;
 mod review;
 mod slim;
@@ -28,7 +29,7 @@ pub use snapshot::to_list;
 pub use watch::Sighting;
 pub use write::{Event, Written};
 
-use crate::config::{Config, ContextConfig};
+use crate::config::{Config, ContextConfig, Include};
 use crate::decide::Observation;
 use crate::detect::{self, Finding};
 use crate::model::{Kind, Object, ObjectRef, Objects, Rollback};
@@ -102,6 +103,19 @@ impl Cluster {
         self.read(Depth::Survey).await
     }
 
+    /// How many more workloads an audit would list with `detect.include` on. None if they may not be listed.
+    pub async fn left_out(&self, seen: &Observation) -> Option<usize> {
+        if !self.config.detect.include.is_empty() {
+            return None;
+        }
+        let (mut config, mut objects) = (self.config.clone(), seen.objects.clone());
+        config.detect.include = vec![Include::Stalled, Include::Undone];
+        if let Some(live) = self.live() {
+            objects.extend(live.list_left_out(&config).await.ok()?);
+        }
+        detect::subjects(&objects, &config).len().checked_sub(detect::subjects(&seen.objects, &self.config).len())
+    }
+
     async fn read(&self, depth: Depth) -> Result<Observation, Error> {
         match &self.source {
             Source::Snapshot(seen) => Ok((**seen).clone()),
@@ -122,9 +136,10 @@ impl Cluster {
         let Some(live) = self.live() else { return Ok(true) };
         let fresh = live.look(&seen.identity, &rollback.workload).await?;
         let workload = fresh.objects.get(&rollback.workload);
-        let finding =
-            workload.and_then(|workload| detect::Context::new(&fresh.objects, &seen.identity, now).examine(workload));
-        Ok(matches!(finding, Some(Finding::RolledBack(found))
+        let finding = workload.and_then(|workload| {
+            detect::Context::new(&fresh.objects, &seen.identity, &self.config, now).examine(workload)
+        });
+        Ok(matches!(finding, Some(Finding::Failed(found))
             if found.rollback.fingerprint == rollback.fingerprint && found.rollback.at == rollback.at))
     }
 

@@ -46,8 +46,8 @@ impl Permission {
 /// In the cluster that trueup watches. `has` says whether it serves a custom kind that is not skipped.
 pub fn in_watched(config: &Config, has: &dyn Fn(Kind) -> bool) -> Vec<Permission> {
     let scope = config.cluster.namespaces.iter().cloned().collect();
-    let present = detect::detectors().filter(|detector| has(detector.kind()));
-    let mut access: Vec<_> = present.flat_map(|detector| detector.access()).collect();
+    let present = detect::wanted(config).filter(|detector| has(detector.kind()));
+    let mut access: Vec<_> = present.flat_map(|detector| detector.access(config)).collect();
     access.retain(|access| config.retry.enabled() || access.purpose != Purpose::Retry);
     access.retain(|access| !CUSTOM.contains(&access.kind) || has(access.kind));
     access.sort_by_key(|access| access.purpose);
@@ -65,6 +65,8 @@ pub fn in_watched(config: &Config, has: &dyn Fn(Kind) -> bool) -> Vec<Permission
     if needed.iter().any(|permission| permission.verb == "patch") {
         needed.push(Permission::new(Kind::EVENT, "create", &scope, "record its retries"));
         needed.push(Permission::new(Kind::NAMESPACE, "get", &scope, "read a namespace's retry policy"));
+    } else if !config.detect.include.is_empty() {
+        needed.push(Permission::new(Kind::NAMESPACE, "get", &scope, "see whether a namespace is excluded"));
     }
     if config.cluster.name.as_deref().is_none_or(str::is_empty) {
         let purpose = "name the cluster, unless `cluster.name` does";
@@ -97,7 +99,7 @@ pub fn for_ledger(config: &Config, namespace: &str) -> Vec<Permission> {
 /// What `serve` adds in the watched cluster.
 pub fn to_watch(config: &Config, has: &dyn Fn(Kind) -> bool) -> Vec<Permission> {
     let scope = config.cluster.namespaces.iter().cloned().collect();
-    let present = detect::kinds().filter(|kind| has(*kind));
+    let present = detect::wanted(config).map(|detector| detector.kind()).filter(|kind| has(*kind));
     present.map(|kind| Permission::new(kind, "watch", &scope, "see a rollback at once")).collect()
 }
 

@@ -1,9 +1,9 @@
 //! Keeps of each object only what trueup reads. A fleet's worth of whole objects would not fit in memory.
 
-use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::outline;
 use crate::detect;
 use crate::model::{Json, Kind};
 
@@ -11,6 +11,8 @@ use crate::model::{Json, Kind};
 pub enum Keep {
     /// Enough to know a healthy workload, and which repositories an app names.
     Outline,
+    /// An outline, and all that shows a stalled release or a rollback by hand.
+    Suspects,
     /// All that detection, tracing and proof read.
     Detail,
 }
@@ -40,40 +42,47 @@ const APPS: [&str; 8] = [
 ];
 
 pub fn slim(kind: Kind, raw: &RawValue, keep: Keep) -> serde_json::Result<Value> {
-    if kind == Kind::ROLLOUT
-        && keep == Keep::Outline
-        && let Some(outline) = healthy_rollout(raw)
+    if keep != Keep::Detail
+        && let Some(outline) = outline::of_healthy(kind, raw, keep == Keep::Suspects)
     {
         return Ok(outline);
     }
     let mut value: Value = serde_json::from_str(raw.get())?;
     remove(&mut value, "/metadata/annotations", &["kubectl.kubernetes.io/last-applied-configuration"]);
     match kind {
-        Kind::ROLLOUT => keep_writers(&mut value, "f:status", "f:abort"),
-        Kind::DEPLOYMENT | Kind::DAEMON_SET => keep_writers(&mut value, "f:spec", "f:template"),
-        Kind::CONFIG_MAP => keep_writers(&mut value, "f:data", ""),
+        Kind::ROLLOUT => keep_writers(&mut value, &[["f:status", "f:abort"], ["f:spec", "f:template"]]),
+        Kind::DEPLOYMENT | Kind::STATEFUL_SET | Kind::DAEMON_SET => {
+            keep_writers(&mut value, &[["f:spec", "f:template"]])
+        }
+        Kind::CONFIG_MAP => keep_writers(&mut value, &[["f:data", ""]]),
         _ => remove(&mut value, "/metadata", &["managedFields"]),
     }
     // HelmReleases are listed as workloads, before it is known whether the pass has anything to trace.
-    let traced = keep == Keep::Detail || kind == Kind::HELM_RELEASE;
+    let traced = keep != Keep::Outline || kind == Kind::HELM_RELEASE;
     let wanted = |kind: &str| APPS.contains(&kind) || (traced && TRACED.contains(&kind));
     match kind {
         Kind::APPLICATION => {
+            let is_settled = value.text("/status/sync/status") == Some("Synced")
+                && matches!(value.text("/status/operationState/phase"), None | Some("Succeeded"));
+            let in_detail = keep == Keep::Detail || (keep == Keep::Suspects && !is_settled);
             let always = ["resources", "controllerNamespace", "sourceType", "sourceTypes"];
             let detail = ["sync", "history", "operationState", "sourceHydrator", "conditions", "reconciledAt"];
-            retain(&mut value, "/status", |key| {
-                always.contains(&key) || (keep == Keep::Detail && detail.contains(&key))
-            });
-            retain(&mut value, "/status/operationState", |key| matches!(key, "phase" | "message" | "syncResult"));
-            retain(&mut value, "/status/operationState/syncResult", |key| key.starts_with("revision"));
+            let is_kept = |key: &str| (in_detail && detail.contains(&key)) || (keep == Keep::Suspects && key == "sync");
+            retain(&mut value, "/status", |key| always.contains(&key) || is_kept(key));
+            retain(&mut value, "/status/sync", |key| in_detail || key != "comparedTo");
+            slim_operation(&mut value);
             filter(&mut value, "/status/resources", |resource| resource.text("/kind").is_some_and(wanted));
         }
         Kind::KUSTOMIZATION | Kind::HELM_RELEASE => filter(&mut value, "/status/inventory/entries", |entry| {
             entry.text("/id").and_then(|id| id.rsplit('_').next()).is_some_and(wanted)
         }),
         Kind::APPLICATION_SET => retain(&mut value, "", |key| key != "status"),
-        Kind::CANARY if keep == Keep::Outline && !matches!(value.text("/status/phase"), Some("Failed" | "Waiting")) => {
-            retain(&mut value, "", |key| key != "spec");
+        Kind::CANARY if keep != Keep::Detail && !matches!(value.text("/status/phase"), Some("Failed" | "Waiting")) => {
+            retain(&mut value, "/spec", |key| key == "targetRef");
+        }
+        Kind::POD => slim_pod(&mut value),
+        Kind::NODE => {
+            value = json!({"metadata": {"name": value.at("/metadata/name")}, "status": {"allocatable": value.at("/status/allocatable")}});
         }
         // A provider's settings can hold literal credentials, and `trueup snapshot` prints what is kept.
         Kind::ANALYSIS_RUN => {
@@ -98,46 +107,64 @@ pub fn slim(kind: Kind, raw: &RawValue, keep: Keep) -> serde_json::Result<Value>
     Ok(value)
 }
 
-/// Nearly every Rollout is healthy, and is then never parsed in full.
-fn healthy_rollout(raw: &RawValue) -> Option<Value> {
-    #[derive(Deserialize)]
-    struct Rollout<'a> {
-        #[serde(borrow)]
-        metadata: Metadata<'a>,
-        status: Status<'a>,
-    }
-    #[derive(Deserialize)]
-    struct Metadata<'a> {
-        name: &'a str,
-        namespace: &'a str,
-        uid: &'a str,
-    }
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Status<'a> {
-        phase: &'a str,
-        #[serde(default)]
-        abort: bool,
-        current_pod_hash: Option<&'a str>,
-    }
-    let Rollout { metadata, status } = serde_json::from_str(raw.get()).ok()?;
-    (status.phase == "Healthy" && !status.abort).then(|| {
-        json!({
-            "metadata": {"name": metadata.name, "namespace": metadata.namespace, "uid": metadata.uid},
-            "status": {"phase": status.phase, "currentPodHash": status.current_pod_hash},
-        })
-    })
+/// An operation can hold whole manifests, and the API server's verdict on a Secret can quote it.
+fn slim_operation(app: &mut Value) {
+    retain(app, "", |key| key != "operation");
+    let Some(operation) = app.pointer_mut("/status/operationState") else { return };
+    retain(operation, "/operation", |key| matches!(key, "retry" | "sync"));
+    retain(operation, "/operation/sync", |key| key == "dryRun");
+    filter(operation, "/syncResult/resources", detect::fails_the_sync);
+    let has_failed = !operation.items("/syncResult/resources").is_empty();
+    retain(operation, "/syncResult", |key| key.starts_with("revision") || (key == "resources" && has_failed));
+    let resources = operation.pointer_mut("/syncResult/resources").and_then(Value::as_array_mut).into_iter().flatten();
+    let secrets: Vec<_> = resources.filter(|resource| resource["kind"] == "Secret").collect();
+    let quotes_a_secret = !secrets.is_empty();
+    secrets.into_iter().for_each(|secret| remove(secret, "", &["message"]));
+    // The operation's message repeats those of its resources.
+    retain(operation, "", |key| key != "message" || !quotes_a_secret);
 }
 
-/// Reduces `managedFields` to who last wrote one field, and when.
-fn keep_writers(value: &mut Value, parent: &str, field: &str) {
-    let (pointer, fields) = match field {
-        "" => (format!("/fieldsV1/{parent}"), json!({parent: {}})),
-        _ => (format!("/fieldsV1/{parent}/{field}"), json!({parent: {field: {}}})),
-    };
+/// A pod's spec holds what admission put there, and a termination message may be the end of a log.
+fn slim_pod(pod: &mut Value) {
+    retain(pod, "", |key| key != "spec");
+    remove(pod, "/metadata", &["annotations"]);
+    retain(pod, "/status", |key| {
+        matches!(key, "phase" | "reason" | "message" | "conditions" | "containerStatuses" | "initContainerStatuses")
+    });
+    for list in ["/status/containerStatuses", "/status/initContainerStatuses"] {
+        for status in pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            retain(status, "", |key| {
+                matches!(key, "name" | "ready" | "started" | "restartCount" | "state" | "lastState")
+            });
+            ["/state/terminated", "/lastState/terminated"].iter().for_each(|ended| remove(status, ended, &["message"]));
+        }
+    }
+}
+
+/// Reduces `managedFields` to who last wrote each of these fields, and when. An empty name stands for its parent.
+fn keep_writers(value: &mut Value, fields: &[[&str; 2]]) {
     let Some(entries) = value.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut) else { return };
-    entries.retain(|entry| entry.at(&pointer).is_object());
-    entries.iter_mut().for_each(|entry| entry["fieldsV1"] = fields.clone());
+    entries.retain_mut(|entry| {
+        // What a person wrote tells a restart from a rollback.
+        let in_full = detect::is_by_hand(
+            entry.text("/manager").unwrap_or_default(),
+            entry.text("/operation").unwrap_or_default(),
+        );
+        let mut kept = json!({});
+        for [parent, field] in fields {
+            let written = &entry["fieldsV1"][parent];
+            if field.is_empty() && written.is_object() {
+                kept[parent] = json!({});
+            } else if written[field].is_object() {
+                kept[parent][field] = if in_full { written[field].clone() } else { json!({}) };
+            }
+        }
+        let is_writer = kept != json!({});
+        if is_writer {
+            entry["fieldsV1"] = kept;
+        }
+        is_writer
+    });
 }
 
 fn retain(value: &mut Value, pointer: &str, wanted: impl Fn(&str) -> bool) {
@@ -163,6 +190,28 @@ mod tests {
 
     fn slimmed(kind: Kind, value: &Value, keep: Keep) -> Value {
         slim(kind, &serde_json::value::to_raw_value(value).unwrap(), keep).unwrap()
+    }
+
+    #[test]
+    fn a_pod_keeps_neither_its_spec_nor_its_last_words() {
+        let ended = json!({"terminated": {"exitCode": 1, "message": "hunter2"}});
+        let pod = json!({"spec": {"env": "hunter2"}, "status": {"containerStatuses": [{"state": ended, "lastState": ended}]}});
+        let kept = slimmed(Kind::POD, &pod, Keep::Detail);
+        assert!(!kept.to_string().contains("hunter2"));
+        assert_eq!(kept.at("/status/containerStatuses/0/lastState/terminated/exitCode"), 1);
+    }
+
+    #[test]
+    fn only_a_deployment_that_is_complete_and_untouched_is_outlined() {
+        let is_whole = |reason: &str, manager: &str| {
+            let metadata = json!({"name": "a", "namespace": "b", "uid": "c", "managedFields": [{"manager": manager, "operation": "Update"}]});
+            let deployment = json!({"metadata": metadata, "spec": {}, "status": {"conditions": [{"type": "Progressing", "reason": reason}]}});
+            slimmed(Kind::DEPLOYMENT, &deployment, Keep::Suspects)["spec"].is_object()
+        };
+        assert!(!is_whole("NewReplicaSetAvailable", "argocd-controller"));
+        assert!(
+            is_whole("ProgressDeadlineExceeded", "argocd-controller") && is_whole("NewReplicaSetAvailable", "kubectl")
+        );
     }
 
     #[test]

@@ -142,8 +142,10 @@ pub fn observe(objects: Objects, config: &Config) -> Observation {
     let shown = workloads.chain(objects.of(Kind::NAMESPACE).map(Object::name));
     let shown: BTreeSet<_> = shown.filter(|namespace| config.cluster.in_scope(namespace)).collect();
     let namespaces = Some(shown.into_iter().map(str::to_owned).collect());
-    let absent = crate::detect::kinds().filter(|kind| objects.of(*kind).next().is_none());
-    let unlisted = absent.map(|kind| kind.name).collect();
+    let absent = crate::detect::detectors().filter(|it| {
+        !it.is_wanted(config) || config.cluster.skips(it.kind()) || objects.of(it.kind()).next().is_none()
+    });
+    let unlisted = absent.map(|detector| detector.kind().name).collect();
     Observation { ledger, problems, namespaces, unlisted, ..Observation::new(&identity, objects) }
 }
 

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Duration;
+use crate::model::Kind;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -48,6 +49,10 @@ impl Default for ClusterConfig {
 }
 
 impl ClusterConfig {
+    pub fn skips(&self, kind: Kind) -> bool {
+        self.skip_kinds.iter().any(|skipped| skipped.eq_ignore_ascii_case(kind.name))
+    }
+
     pub fn in_scope(&self, namespace: &str) -> bool {
         self.namespaces.is_empty() || self.namespaces.iter().any(|listed| listed == namespace)
     }

@@ -2,6 +2,7 @@
 
 mod backoff;
 mod cluster;
+mod detect;
 mod duration;
 mod forge;
 mod git;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 pub use backoff::*;
 pub use cluster::*;
+pub use detect::*;
 pub use duration::*;
 pub use forge::*;
 pub use git::*;
@@ -32,6 +34,7 @@ pub use serve::*;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub cluster: ClusterConfig,
+    pub detect: DetectConfig,
     pub argocd: ArgoCdConfig,
     pub forge: ForgeConfig,
     pub git: GitConfig,

@@ -19,7 +19,7 @@ pub use under_way::passed;
 
 use crate::config::Config;
 use crate::detect::{self, Finding, Incident};
-use crate::model::{Object, ObjectRef, Refusal, Rollback};
+use crate::model::{Ending, Kind, Object, ObjectRef, Refusal, Rollback};
 use crate::triage::{self, Triage, Verdict};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -95,6 +95,18 @@ impl Assessment {
         (self.decision, self.reason) = (Decision::Revert, rollback.cause.summary.clone());
         (self.order, self.due) = (None, None);
         self.remarks.insert(0, not_retried(self.retries.len(), why));
+        self.spare_if_flaky();
+    }
+
+    /// Where no controller has decided against a release, trouble of the cluster is no reason to revert it.
+    fn spare_if_flaky(&mut self) {
+        let stalled = self.rollback.as_ref().filter(|rollback| rollback.ending == Ending::Stalled);
+        let is_flaky =
+            stalled.is_some_and(|rollback| triage::judge(&rollback.cause, &[]).verdict <= Verdict::RateLimited);
+        if is_flaky && self.decision == Decision::Revert {
+            self.decision = Decision::Skip;
+            self.reason = format!("it has stalled through no fault of the release: {}", self.reason);
+        }
     }
 }
 
@@ -109,11 +121,12 @@ struct Context<'a> {
 /// Healthy workloads are left out.
 pub fn assess(seen: &Observation, config: &Config, now: Timestamp) -> Vec<Assessment> {
     let context = Context { seen, config, now };
-    let examine = |workload| Some((workload, context.examine(workload)?));
+    let detection = context.detection();
+    let examine = |workload| Some((workload, context.examine(workload, &detection)?));
     let findings: Vec<_> = detect::workloads(&seen.objects, config).filter_map(examine).collect();
     let rollbacks = || {
         findings.iter().filter_map(|(_, finding)| match finding {
-            Finding::RolledBack(incident) => Some(&incident.rollback),
+            Finding::Failed(incident) => Some(&incident.rollback),
             _ => None,
         })
     };
@@ -134,15 +147,27 @@ pub fn reassess(earlier: &Assessment, fresh: &Observation, config: &Config, now:
     // This reading cannot show the other releases that failed with it.
     let attempt = earlier.order.as_ref().map(|order| &order.attempt);
     let together = |rollback: &Rollback| attempt.is_some_and(|it| it.outage.is_some() && it.failed_at == rollback.at);
-    Some(context.decide(workload, &context.examine(workload)?, &together, 0))
+    Some(context.decide(workload, &context.examine(workload, &context.detection())?, &together, 0))
 }
 
-impl Context<'_> {
-    fn examine(self, workload: &Object) -> Option<Finding> {
-        match self.seen.unread.get(&workload.reference()) {
-            Some(why) => Some(Finding::Unsettled(why.clone())),
-            None => detect::Context::new(&self.seen.objects, &self.seen.identity, self.now).examine(workload),
+impl<'a> Context<'a> {
+    fn detection(self) -> detect::Context<'a> {
+        detect::Context::new(&self.seen.objects, &self.seen.identity, self.config, self.now)
+    }
+
+    fn examine(self, workload: &Object, detection: &detect::Context) -> Option<Finding> {
+        if let Some(why) = self.seen.unread.get(&workload.reference()) {
+            return Some(Finding::Unsettled(why.clone()));
         }
+        let finding = detection.examine(workload)?;
+        let may_be_excluded = matches!(&finding, Finding::Failed(it) if it.rollback.ending != Ending::RolledBack);
+        if may_be_excluded && self.seen.unread.contains_key(&ObjectRef::new(Kind::NAMESPACE, "", workload.namespace()))
+        {
+            return Some(Finding::Unsettled(
+                "its Namespace, whose annotations may exclude it, could not be read".into(),
+            ));
+        }
+        Some(finding)
     }
 
     fn decide(
@@ -154,9 +179,16 @@ impl Context<'_> {
     ) -> Assessment {
         let reference = workload.reference();
         match finding {
-            Finding::RolledBack(incident) => self.rolled_back(workload, incident, together, promised),
-            Finding::Live(progress) => under_way::assess(self, workload, progress, None)
-                .unwrap_or_else(|| Assessment::undecided(reference, Decision::Live, "a release is under way")),
+            Finding::Failed(incident) => self.rolled_back(workload, incident, together, promised),
+            Finding::Live(progress) => {
+                under_way::assess(self, workload, progress, None).unwrap_or_else(|| Assessment {
+                    due: progress.due,
+                    ..Assessment::undecided(reference, Decision::Live, "a release is under way")
+                })
+            }
+            Finding::Pending { why, until } => {
+                Assessment { due: Some(*until), ..Assessment::undecided(reference, Decision::Skip, why) }
+            }
             Finding::Unsettled(why) => under_way::assess(self, workload, &Default::default(), Some(why))
                 .unwrap_or_else(|| Assessment::undecided(reference, Decision::Skip, why)),
             Finding::NoRollback(why) => Assessment::new(reference, Decision::Skip, why),
@@ -182,7 +214,7 @@ impl Context<'_> {
             ..Assessment::new(rollback.workload.clone(), Decision::Revert, &rollback.cause.summary)
         };
         let triage = triage::judge(&rollback.cause, &self.config.retry.races);
-        if triage.verdict == Verdict::Manual && !self.config.revert.manual_aborts {
+        if triage.verdict == Verdict::Manual && rollback.ending != Ending::Undone && !self.config.revert.manual_aborts {
             assessment.decision = Decision::Skip;
             assessment.reason += "; `revert.manual_aborts` would revert it all the same";
             return assessment;
@@ -191,13 +223,15 @@ impl Context<'_> {
             let remark = "The analysis itself is broken and never judged this release. Mend it before you ship again.";
             assessment.remarks.insert(0, remark.into());
         }
-        if self.config.retry.enabled() {
+        if let (Some(restart), true) = (&incident.restart, self.config.retry.enabled()) {
             let outage = triage::breached_metric(rollback).filter(|metric| {
                 triage.verdict == Verdict::Real && (together(rollback) || self.known_outage(rollback, metric))
             });
             let triage: Triage = outage.map_or(triage, triage::outage);
-            retry::Case { context: self, workload, incident, triage, outage, promised }.decide(&mut assessment);
+            retry::Case { context: self, workload, incident, restart, triage, outage, promised }
+                .decide(&mut assessment);
         }
+        assessment.spare_if_flaky();
         assessment
     }
 

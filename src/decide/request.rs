@@ -21,8 +21,8 @@ pub fn requested_retry(
         return Err("retries are off; `retry.ceiling.limit: 1` allows them on request, and sends none unasked".into());
     }
     let workload = fresh.objects.get(&rollback.workload).ok_or("it is gone")?;
-    let incident = match detect::Context::new(&fresh.objects, &fresh.identity, now).examine(workload) {
-        Some(Finding::RolledBack(incident)) if incident.rollback.fingerprint == rollback.fingerprint => incident,
+    let incident = match detect::Context::new(&fresh.objects, &fresh.identity, config, now).examine(workload) {
+        Some(Finding::Failed(incident)) if incident.rollback.fingerprint == rollback.fingerprint => incident,
         _ => return Err("it is not rolled back from this release now".into()),
     };
     if incident.rollback.at >= asked_at {
@@ -42,7 +42,7 @@ pub fn requested_retry(
     match incident.hold {
         Some(Hold::ForGood(why)) => Err(why),
         Some(Hold::ForNow(why)) => Err(format!("{why}; repeat the command in a minute")),
-        None => Ok(incident.restart),
+        None => incident.restart.ok_or_else(|| "its controller cannot be asked to try this release again".into()),
     }
 }
 

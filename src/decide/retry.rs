@@ -33,6 +33,7 @@ pub(super) struct Case<'a> {
     pub context: Context<'a>,
     pub workload: &'a Object,
     pub incident: &'a Incident,
+    pub restart: &'a Restart,
     pub triage: Triage,
     pub outage: Option<&'a str>,
     /// Retries of other workloads that this pass has found due.
@@ -107,7 +108,7 @@ impl Case<'_> {
     /// The cluster still shows the failure that the last attempt answered.
     fn same_failure(&self, last: &Attempt, number: usize, policy: &Policy) -> Step {
         let (now, config) = (self.context.now, &self.context.config.retry);
-        let restart = &self.incident.restart;
+        let restart = self.restart;
         let unsent = last.state == State::Recorded && last.resource_version == restart.version;
         if !(unsent || restart.repeatable) {
             // The workload has changed since the attempt was recorded, so the patch may be what changed it.
@@ -155,7 +156,7 @@ impl Case<'_> {
             at: Timestamp::from_second(now.as_second()).unwrap_or(now),
             evidence: self.triage.evidence.clone(),
             state: State::Recorded,
-            resource_version: self.incident.restart.version.clone(),
+            resource_version: self.restart.version.clone(),
             senders: Default::default(),
             outage: self.outage.map(str::to_owned),
         };
@@ -183,7 +184,7 @@ impl Case<'_> {
             attempt,
             number,
             limit: policy.limit,
-            restart: self.incident.restart.clone(),
+            restart: self.restart.clone(),
             recorded: false,
         }
     }

@@ -1,16 +1,42 @@
 //! What trueup knows about each kind of workload. The lists, the watches, the permissions and `doctor` follow from
 //! the registry here.
 
-use jiff::Timestamp;
-
-use super::{Finding, Need, flagger, helm, rollouts};
+use super::plain::Plain;
+use super::stalled::Rolling;
+use super::{
+    Context, Finding, Need, applications, daemon_sets, deployments, flagger, helm, kustomizations, rollouts,
+    stateful_sets,
+};
 use crate::config::Config;
 use crate::model::{Kind, Object, ObjectRef, Objects, Refusal};
 
-const REGISTRY: &[&dyn Detector] = &[&rollouts::Rollouts, &flagger::Canaries, &helm::Releases];
+const REGISTRY: &[&dyn Detector] = &[
+    &rollouts::Rollouts,
+    &flagger::Canaries,
+    &helm::Releases,
+    &Plain(deployments::Deployments),
+    &Plain(stateful_sets::StatefulSets),
+    &Plain(daemon_sets::DaemonSets),
+    &applications::Applications,
+    &kustomizations::Kustomizations,
+];
 
 pub trait Detector: Sync {
     fn kind(&self) -> Kind;
+
+    /// Whether these settings ask for any failure that the kind can show.
+    fn is_wanted(&self, _config: &Config) -> bool {
+        true
+    }
+
+    /// An app is listed for tracing anyway, and may live on a hub.
+    fn is_listed_with_apps(&self) -> bool {
+        false
+    }
+
+    fn is_in_scope(&self, workload: &Object, config: &Config) -> bool {
+        config.cluster.in_scope(workload.namespace())
+    }
 
     /// Whether its status alone shows that it is healthy. A watch does not parse the spec.
     fn is_quiet(&self, workload: &Object) -> bool;
@@ -21,45 +47,34 @@ pub trait Detector: Sync {
     /// Names the update that it is on. It stays the same through retries, and changes with a new release.
     fn update(&self, workload: &Object) -> String;
 
-    /// What examining it takes. One answer can raise another need, so ask again until none is new. `retried` adds
-    /// what shows whether a retry started an analysis.
+    /// See [`Context::needs`].
     fn needs(&self, workload: &Object, context: &Context, retried: bool) -> Vec<Need>;
 
     /// None when it is healthy.
     fn examine(&self, workload: &Object, context: &Context) -> Option<Finding>;
 
-    /// What [`Self::declared`] takes.
-    fn declared_needs(&self, workload: &Object) -> Vec<Need>;
+    /// For a kind that replaces its own pods.
+    fn rolling(&self) -> Option<&dyn Rolling> {
+        None
+    }
 
-    /// The live objects that declare its pods.
-    fn declared(&self, workload: &Object, objects: &Objects) -> Result<Vec<Object>, Refusal>;
+    /// What [`Self::declared`] takes.
+    fn declared_needs(&self, _workload: &Object) -> Vec<Need> {
+        Vec::new()
+    }
+
+    /// The live objects that declare its pods. None when the audit has nothing to ask of it.
+    fn declared(&self, _workload: &Object, _context: &Context) -> Option<Result<Vec<Object>, Refusal>> {
+        None
+    }
+
+    /// Why no failed release of it would be acted on, as a sentence.
+    fn blind_spot(&self, _workload: &Object, _context: &Context) -> Option<String> {
+        None
+    }
 
     /// Every permission that reading and retrying it can take, but for those on its Namespace.
-    fn access(&self) -> Vec<Access>;
-}
-
-/// What examining a workload depends on, besides the workload.
-pub struct Context<'a> {
-    pub objects: &'a Objects,
-    /// The identity that goes into fingerprints.
-    pub cluster: &'a str,
-    pub now: Timestamp,
-}
-
-impl<'a> Context<'a> {
-    pub fn new(objects: &'a Objects, cluster: &'a str, now: Timestamp) -> Self {
-        Self { objects, cluster, now }
-    }
-
-    /// None when the workload is healthy.
-    pub fn examine(&self, workload: &Object) -> Option<Finding> {
-        detector(workload)?.examine(workload, self)
-    }
-
-    /// See [`Detector::needs`].
-    pub fn needs(&self, workload: &Object, retried: bool) -> Vec<Need> {
-        detector(workload).map(|detector| detector.needs(workload, self, retried)).unwrap_or_default()
-    }
+    fn access(&self, config: &Config) -> Vec<Access>;
 }
 
 /// Verbs on a kind, or on one of its subresources.
@@ -102,7 +117,13 @@ pub fn kind_of(workload: &ObjectRef) -> Option<Kind> {
     kinds().find(|kind| workload.is(*kind))
 }
 
+/// The detectors that these settings ask for.
+pub fn wanted(config: &Config) -> impl Iterator<Item = &'static dyn Detector> {
+    detectors().filter(|detector| detector.is_wanted(config) && !config.cluster.skips(detector.kind()))
+}
+
 /// The workloads in scope.
 pub fn workloads<'a>(objects: &'a Objects, config: &'a Config) -> impl Iterator<Item = &'a Object> {
-    kinds().flat_map(|kind| objects.of(kind)).filter(|object| config.cluster.in_scope(object.namespace()))
+    wanted(config)
+        .flat_map(move |detector| objects.of(detector.kind()).filter(move |it| detector.is_in_scope(it, config)))
 }

@@ -11,6 +11,8 @@ pub fn of(cluster: &str, workload: &ObjectRef, change: &Change) -> Fingerprint {
         Change::Release { failed, .. } => {
             failure.push(format!("release {} {} {}", failed.chart, failed.chart_version, failed.config_digest));
         }
+        // Any later commit fails the same way until one works, and must not count as another release.
+        Change::Revisions { good, .. } => failure.extend(good.iter().map(|commit| format!("after {}", commit.0))),
         Change::Template { running, failed, configs } => {
             // Only the images that changed count, so a version that returns beside a newer sidecar is still known.
             let images = change.images().into_iter();

@@ -10,8 +10,9 @@ use super::{
     Access, Context, Finding, Hold, Incident, Need, Progress, Purpose, Restart, fingerprint, flagger_events,
     flagger_templates, warnings,
 };
+use crate::config::Config;
 use crate::model::text::code;
-use crate::model::{Change, Code, ConfigChange, Json, Kind, Object, ObjectRef, Objects, Refusal, Rollback};
+use crate::model::{Change, Code, ConfigChange, Json, Kind, Object, ObjectRef, Objects, Refusal};
 
 pub const SUFFIX: &str = "-primary";
 
@@ -62,11 +63,11 @@ impl Detector for Canaries {
         Vec::from_iter(target_name(canary).map(|(kind, name)| Need::named(kind, canary.namespace(), name)))
     }
 
-    fn declared(&self, canary: &Object, objects: &Objects) -> Result<Vec<Object>, Refusal> {
-        Ok(vec![target(canary, objects)?.clone()])
+    fn declared(&self, canary: &Object, context: &Context) -> Option<Result<Vec<Object>, Refusal>> {
+        Some(target(canary, context.objects).map(|target| vec![target.clone()]))
     }
 
-    fn access(&self) -> Vec<Access> {
+    fn access(&self, _: &Config) -> Vec<Access> {
         vec![
             Purpose::Find.takes(&["get", "list"], Kind::CANARY),
             Purpose::Compare.takes(&["get"], Kind::DEPLOYMENT),
@@ -88,6 +89,7 @@ fn progress(canary: &Object) -> Progress {
         // A closed gate leaves no mark on a Canary that was `Waiting` already.
         paused: promoted["reason"] == "Waiting" || (waiting && has_webhook(canary, "confirm-rollout")),
         advanced: since,
+        due: None,
     }
 }
 
@@ -142,30 +144,23 @@ fn failed(canary: &Object, objects: &Objects, cluster: &str) -> Result<Option<Fi
         remarks
             .push("Flagger analyses every change to a tracked ConfigMap, so the revert starts one more canary.".into());
     }
-    let workload = canary.reference();
-    let change = Change::Template { running, failed, configs };
-    Ok(Some(Finding::RolledBack(Box::new(Incident {
+    let mut incident = Incident::new(canary, target, Change::Template { running, failed, configs }, cause, at, cluster);
+    incident.rollback.fingerprint = fingerprint::of(cluster, &canary.reference(), &named);
+    incident.rollback.warnings.extend(warnings::of_old_pods(primary));
+    Ok(Some(Finding::Failed(Box::new(Incident {
         run: at.to_string(),
         // From `Waiting`, Flagger asks its confirm-rollout gates and starts over. An annotation on the template
         // would do that too, but it changes the hash: it could never be removed without one more analysis.
-        restart: Restart {
-            target: workload.clone(),
+        restart: Some(Restart {
+            target: canary.reference(),
             status: true,
             patch: json!({"status": {"phase": "Waiting"}}),
             version: read::version(canary),
             repeatable: true,
-        },
+        }),
         hold: canary.flag("/spec/suspend").then(|| Hold::ForGood("the Canary is suspended".into())),
         remarks,
-        rollback: Rollback {
-            fingerprint: fingerprint::of(cluster, &workload, &named),
-            workload,
-            subject: target.clone(),
-            change,
-            cause,
-            at,
-            warnings: Vec::from_iter(warnings::of_old_pods(primary)),
-        },
+        ..incident
     }))))
 }
 

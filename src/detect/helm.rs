@@ -1,16 +1,20 @@
 //! Flux: whether helm-controller has rolled an upgrade back and given up on it.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::detector::Detector;
 use super::read::{self, condition, number, time};
-use super::{Access, Context, Finding, Hold, Incident, Need, Progress, Purpose, Restart, fingerprint, scrub, warnings};
+use super::{
+    Access, Context, Finding, Hold, Incident, Need, Progress, Purpose, Restart, fingerprint, scrub, stalled, warnings,
+};
+use crate::config::{Config, Include};
 use crate::model::text::code;
-use crate::model::{Change, Json, Kind, Object, Objects, Refusal, Release, Rollback, Trigger};
+use crate::model::{Cause, Change, Fingerprint, Json, Kind, Object, Objects, Refusal, Release, Trigger};
 use crate::triage;
 
 const KINDS: [Kind; 4] = [Kind::DEPLOYMENT, Kind::STATEFUL_SET, Kind::DAEMON_SET, Kind::ROLLOUT];
-pub const NAME: &str = "helm.toolkit.fluxcd.io/name";
+const NAME: &str = "helm.toolkit.fluxcd.io/name";
 const NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
 const REQUESTED: &str = "reconcile.fluxcd.io/requestedAt";
 const RESET: &str = "reconcile.fluxcd.io/resetAt";
@@ -31,7 +35,7 @@ impl Detector for Releases {
     }
 
     fn has_failed(&self, release: &Object) -> bool {
-        holds(release, "Stalled")
+        holds(release, "Stalled") || (failure(release).is_some() && condition(release, "Ready")["status"] == "False")
     }
 
     fn update(&self, release: &Object) -> String {
@@ -40,8 +44,16 @@ impl Detector for Releases {
             .join(" ")
     }
 
-    fn needs(&self, release: &Object, _: &Context, _: bool) -> Vec<Need> {
-        if is_rolled_back(release) { labelled(release, &format!("{NAME}={}", release.name())) } else { Vec::new() }
+    fn needs(&self, release: &Object, context: &Context, _: bool) -> Vec<Need> {
+        let may_have_stalled = !self.is_quiet(release) && stalled::release::is_suspect(release, context);
+        let mut needs = Vec::new();
+        if may_have_stalled || is_rolled_back(release) {
+            needs = labelled(release, &format!("{NAME}={}", release.name()));
+        }
+        if may_have_stalled {
+            needs.extend(stalled::release::needs(release, context));
+        }
+        needs
     }
 
     fn examine(&self, release: &Object, context: &Context) -> Option<Finding> {
@@ -53,18 +65,39 @@ impl Detector for Releases {
         labelled(release, NAME)
     }
 
-    fn declared(&self, release: &Object, objects: &Objects) -> Result<Vec<Object>, Refusal> {
-        Ok(workloads(release, objects))
+    fn declared(&self, release: &Object, context: &Context) -> Option<Result<Vec<Object>, Refusal>> {
+        Some(Ok(workloads(release, context.objects)))
     }
 
-    fn access(&self) -> Vec<Access> {
-        vec![
+    fn blind_spot(&self, release: &Object, context: &Context) -> Option<String> {
+        let remediation = release.at("/spec/upgrade/remediation");
+        let remediates_last = remediation["remediateLastFailure"].as_bool().unwrap_or(retries(release) > 0);
+        if remediation["strategy"] == "uninstall" && retries(release) != 0 && !retries_on_failure(release) {
+            return Some(
+                "Flux uninstalls it after a failed upgrade, which erases the record of the release that worked.".into(),
+            );
+        }
+        let rolls_back = remediates_last
+            && retries(release) >= 0
+            && !retries_on_failure(release)
+            && remediation["strategy"] != "uninstall";
+        let why = context.leaves_stalled(release).filter(|_| !rolls_back)?;
+        Some(format!("Flux is not set to end a failed upgrade of it with a rollback, and {why}."))
+    }
+
+    fn access(&self, config: &Config) -> Vec<Access> {
+        let own = [
             Purpose::Find.takes(&["get", "list"], Kind::HELM_RELEASE),
             Purpose::Compare.takes(&["list"], Kind::DEPLOYMENT),
             Purpose::Compare.takes(&["list"], Kind::DAEMON_SET),
             Purpose::Compare.takes(&["list"], Kind::STATEFUL_SET),
             Purpose::Retry.takes(&["patch"], Kind::HELM_RELEASE),
-        ]
+        ];
+        // A failed upgrade is judged by the updates of its workloads.
+        let revisions =
+            [Kind::REPLICA_SET, Kind::CONTROLLER_REVISION].map(|kind| Purpose::Compare.takes(&["list"], kind));
+        let revisions = revisions.into_iter().filter(|_| config.detect.includes(Include::Stalled));
+        own.into_iter().chain(revisions).chain(stalled::access(config)).collect()
     }
 }
 
@@ -75,11 +108,54 @@ fn labelled(release: &Object, selector: &str) -> Vec<Need> {
     KINDS.map(need).into()
 }
 
-/// `Remediated` comes and goes between Flux's own attempts, so only `Stalled` makes it final.
-fn is_rolled_back(release: &Object) -> bool {
-    holds(release, "Stalled")
-        && holds(release, "Remediated")
-        && condition(release, "Remediated")["reason"] == "RollbackSucceeded"
+/// `Remediated` comes and goes between Flux's own attempts, so only `Stalled` makes it final. Flux drops that while it
+/// waits for a dependency or a source, and then the count of failures says whether it had given up.
+pub fn is_rolled_back(release: &Object) -> bool {
+    let remediated = condition(release, "Remediated");
+    let is_spent = retries(release) >= 0 && number(release, "/status/upgradeFailures") > Some(retries(release));
+    let is_current = !read::is_ahead(release, number(remediated, "/observedGeneration"));
+    remediated["status"] == "True"
+        && remediated["reason"] == "RollbackSucceeded"
+        && (holds(release, "Stalled") || (is_waiting(release) && is_spent && is_current))
+}
+
+fn is_waiting(release: &Object) -> bool {
+    matches!(
+        condition(release, "Ready").text("/reason"),
+        Some("DependencyNotReady" | "SourceNotReady" | "ArtifactFailed")
+    )
+}
+
+pub fn retries(release: &Object) -> i64 {
+    number(release, "/spec/upgrade/remediation/retries").unwrap_or(0)
+}
+
+pub fn retries_on_failure(release: &Object) -> bool {
+    release.text("/spec/upgrade/strategy/name") == Some("RetryOnFailure")
+}
+
+pub fn corrects_drift(release: &Object) -> bool {
+    release.text("/spec/driftDetection/mode") == Some("enabled")
+}
+
+pub fn is_post_rendered(release: &Object) -> bool {
+    !release.items("/spec/postRenderers").is_empty() || release.text("/status/observedPostRenderersDigest").is_some()
+}
+
+/// The condition that says why the last attempt failed.
+pub fn failure(release: &Object) -> Option<&Value> {
+    ["Released", "TestSuccess"].map(|kind| condition(release, kind)).into_iter().find(|it| it["status"] == "False")
+}
+
+/// The HelmRelease in scope that installed a workload.
+pub fn release_of<'a>(workload: &Object, context: &Context<'a>) -> Option<&'a Object> {
+    let namespace = workload.label(NAMESPACE).filter(|namespace| context.config.cluster.in_scope(namespace))?;
+    context.objects.find(Kind::HELM_RELEASE, namespace, workload.label(NAME)?)
+}
+
+/// Whether Helm still waits for them, or has failed. One that does not wait leaves them to answer for themselves.
+pub fn answers_for_its_workloads(release: &Object) -> bool {
+    !Releases.is_quiet(release) && (failure(release).is_some() || condition(release, "Ready")["status"] == "Unknown")
 }
 
 fn unready(release: &Object, context: &Context) -> Finding {
@@ -87,15 +163,19 @@ fn unready(release: &Object, context: &Context) -> Finding {
     if reset.is_some_and(|reset| release.text("/status/lastHandledResetAt") != Some(reset)) {
         return Finding::Live(Progress::default());
     }
+    if stalled::release::is_suspect(release, context)
+        && let Some(finding) = stalled::release::examine(release, context)
+    {
+        return finding;
+    }
     let said = |kind| code(scrub(condition(release, kind).text("/message").unwrap_or_default()));
-    if !holds(release, "Stalled") {
-        let endless = number(release, "/spec/upgrade/remediation/retries").is_some_and(|retries| retries < 0)
-            || release.text("/spec/upgrade/strategy/name") == Some("RetryOnFailure");
-        if endless && number(release, "/status/upgradeFailures") > Some(0) {
+    if !holds(release, "Stalled") && !is_rolled_back(release) {
+        if (retries(release) < 0 || retries_on_failure(release)) && number(release, "/status/upgradeFailures") > Some(0)
+        {
             return Finding::Unsettled(format!("Flux is set never to give up on its upgrade: {}", said("Released")));
         }
         let began = time(condition(release, "Ready"), "/lastTransitionTime");
-        return Finding::Live(Progress { analysis_began: began, paused: false, advanced: began });
+        return Finding::Live(Progress { analysis_began: began, advanced: began, ..Progress::default() });
     }
     if read::is_ahead(release, number(release, "/status/observedGeneration")) {
         return Finding::Unsettled("it has changed since it stalled, and Flux has not caught up".into());
@@ -103,63 +183,83 @@ fn unready(release: &Object, context: &Context) -> Finding {
     if !is_rolled_back(release) {
         return Finding::Unsettled(format!("it is stuck, not rolled back: {}", said("Ready")));
     }
-    rolled_back(release, context.objects, context.cluster)
-        .unwrap_or_else(|| Finding::Unprovable(read::missing("its release history")))
+    rolled_back(release, context).unwrap_or_else(|| Finding::Unprovable(read::missing("its release history")))
 }
 
-fn rolled_back(release: &Object, objects: &Objects, cluster: &str) -> Option<Finding> {
+/// Newest first, which Flux does not keep to.
+pub fn history(release: &Object) -> Vec<&Value> {
     let mut history: Vec<_> = release.items("/status/history").iter().collect();
     history.sort_by_key(|entry| std::cmp::Reverse(number(*entry, "/version")));
+    history
+}
+
+fn rolled_back(release: &Object, context: &Context) -> Option<Finding> {
+    let history = history(release);
     // The rollback is a release too, so the newest entry is the one that runs.
-    let newest = *history.first().filter(|entry| entry["status"] == "deployed")?;
+    let newest = *history.first()?;
+    if newest["status"] != "deployed" {
+        return Some(Finding::Unsettled("Flux has not recorded its rollback yet".into()));
+    }
     let running = version(newest)?;
     let digest = release.text("/status/lastAttemptedConfigDigest");
     // After a failed test the entry says `superseded`, so it is told by its place and its values.
     let entry = history.get(1).filter(|entry| digest.is_none_or(|digest| entry["configDigest"] == digest));
-    let failed = entry.and_then(|entry| version(entry)).filter(|failed| *failed != running).or_else(|| {
-        let chart_version = release.text("/status/lastAttemptedRevision")?.into();
-        Some(Release { chart: running.chart.clone(), chart_version, config_digest: digest?.into() })
-    })?;
-    if failed == running {
+    let failed = entry.and_then(|entry| version(entry)).filter(|failed| *failed != running);
+    let failed = failed.or_else(|| attempted(release, newest))?;
+    if failed == running && !is_post_rendered(release) {
         let reason = "it was rolled back to the same chart version and values, so there is no other version to declare";
         return Some(Finding::NoRollback(reason.into()));
     }
     // `Stalled` is set anew whenever the controller looks again, as after its restart.
     let at = time(condition(release, "Remediated"), "/lastTransitionTime")?;
-    let failure =
-        ["Released", "TestSuccess"].map(|kind| condition(release, kind)).into_iter().find(|it| it["status"] == "False");
-    let detail = failure.unwrap_or(condition(release, "Stalled")).text("/message").unwrap_or_default();
-    let run = newest["version"].to_string();
-    // The same failure always gives the same request, and Flux handles a request once.
-    let request = format!("trueup-{run}-{}", at.as_second());
-    let workload = release.reference();
-    let workloads = workloads(release, objects);
+    let detail = failure(release).unwrap_or(condition(release, "Stalled")).text("/message").unwrap_or_default();
+    let workloads = workloads(release, context.objects);
     let warnings = workloads.iter().filter_map(warnings::of_old_pods).collect();
-    let change = Change::Release { running, failed, workloads };
-    Some(Finding::RolledBack(Box::new(Incident {
-        run,
-        restart: Restart {
-            target: workload.clone(),
-            status: false,
-            patch: json!({"metadata": {"annotations": {REQUESTED: request, RESET: request}}}),
-            version: read::version(release),
-            repeatable: true,
-        },
-        hold: release.flag("/spec/suspend").then(|| Hold::ForGood("the HelmRelease is suspended".into())),
-        remarks: Vec::new(),
-        rollback: Rollback {
-            fingerprint: fingerprint::of(cluster, &workload, &change),
-            workload,
-            subject: release.clone(),
-            change,
-            cause: triage::explain(Trigger::Upgrade, scrub(detail), None),
-            at,
-            warnings,
-        },
-    })))
+    let (change, cause) =
+        (Change::Release { running, failed, workloads }, triage::explain(Trigger::Upgrade, scrub(detail), None));
+    let mut incident = incident(release, change, cause, at, context);
+    incident.rollback.warnings = warnings;
+    Some(Finding::Failed(Box::new(incident)))
 }
 
-fn version(entry: &Value) -> Option<Release> {
+pub fn incident(release: &Object, change: Change, cause: Cause, at: Timestamp, context: &Context) -> Incident {
+    let is_same = matches!(&change, Change::Release { running, failed, .. } if running == failed);
+    let mut incident = Incident::new(release, release, change, cause, at, context.cluster);
+    if is_same {
+        // Only the post-renderers tell this failure from another of the same chart and values.
+        let parts = [&incident.rollback.fingerprint.0, &release.at("/spec/postRenderers").to_string()];
+        incident.rollback.fingerprint = Fingerprint(fingerprint::digest(&parts.map(String::as_str)));
+    }
+    let run = history(release).first().map(|newest| newest["version"].to_string()).unwrap_or_default();
+    // The same failure always gives the same request, and Flux handles a request once.
+    let request = format!("trueup-{run}-{}", at.as_second());
+    let restart = Restart {
+        target: release.reference(),
+        status: false,
+        patch: json!({"metadata": {"annotations": {REQUESTED: request, RESET: request}}}),
+        version: read::version(release),
+        repeatable: true,
+    };
+    let obstacle = if release.flag("/spec/suspend") {
+        Some("the HelmRelease is suspended".into())
+    } else {
+        let said = condition(release, "Ready").text("/message").unwrap_or_default();
+        is_waiting(release).then(|| format!("the HelmRelease is waiting: {}", code(scrub(said))))
+    };
+    incident.rollback.merging.extend(obstacle.iter().map(|why| format!("Flux will not apply the revert while {why}.")));
+    Incident { run, restart: Some(restart), hold: obstacle.map(Hold::ForGood), ..incident }
+}
+
+/// What Flux last tried to release. Only an entry of the history names the chart.
+pub fn attempted(release: &Object, entry: &Value) -> Option<Release> {
+    Some(Release {
+        chart: entry.text("/chartName").unwrap_or_default().into(),
+        chart_version: release.text("/status/lastAttemptedRevision")?.into(),
+        config_digest: release.text("/status/lastAttemptedConfigDigest")?.into(),
+    })
+}
+
+pub fn version(entry: &Value) -> Option<Release> {
     Some(Release {
         chart: entry.text("/chartName").unwrap_or_default().into(),
         chart_version: entry.text("/chartVersion")?.into(),

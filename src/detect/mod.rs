@@ -1,40 +1,58 @@
-//! Reads from a controller's objects whether it has rolled a release back, and why.
+//! Reads from a cluster's objects whether a release has failed, what became of it, and why.
 
 mod analysis;
+mod applications;
 mod condition;
+mod context;
+mod daemon_sets;
+mod deployments;
 mod detector;
 mod fingerprint;
 mod flagger;
 mod flagger_events;
 mod flagger_templates;
 mod helm;
+mod kustomizations;
 mod needs;
+mod plain;
 mod read;
 mod replica_sets;
+mod revisions;
 mod rollout_cause;
+mod rollout_updates;
 mod rollouts;
 mod scrub;
+mod stalled;
+mod stateful_sets;
+mod syncs;
 #[cfg(test)]
 mod tests;
+mod undone;
 mod warnings;
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 pub use analysis::web_host;
-pub use detector::{Access, Context, Purpose, detector, detectors, kind_of, kinds, workloads};
+pub use applications::fails_the_sync;
+pub use context::Context;
+pub use detector::{Access, Purpose, detector, detectors, kind_of, kinds, wanted, workloads};
 pub use needs::Need;
 pub use scrub::scrub;
+pub use undone::is_by_hand;
 
 use crate::config::Config;
-use crate::model::{Object, ObjectRef, Objects, Refusal, Rollback};
+use crate::model::{Cause, Change, Ending, Object, ObjectRef, Objects, Refusal, Rollback, Warning};
 
 /// What a workload that is not simply healthy is doing. Each text is a sentence without its full stop.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Finding {
-    RolledBack(Box<Incident>),
+    /// The release failed, and git should no longer declare it.
+    Failed(Box<Incident>),
     /// A release is under way.
     Live(Progress),
+    /// It counts as failed unless it recovers by this time.
+    Pending { why: String, until: Timestamp },
     /// Neither healthy nor rolled back, and it may yet become either.
     Unsettled(String),
     /// It looks like a rollback, but the declared version is the one that runs.
@@ -48,10 +66,30 @@ pub struct Incident {
     pub rollback: Rollback,
     /// Names the analysis that failed, so that a retry can be seen to have run another. Empty if none is known.
     pub run: String,
-    pub restart: Restart,
+    /// None where the controller cannot be asked to try again.
+    pub restart: Option<Restart>,
     pub hold: Option<Hold>,
     /// Sentences for the pull request.
     pub remarks: Vec<String>,
+}
+
+impl Incident {
+    /// A rollback with no retry, and nothing more to say.
+    fn new(workload: &Object, subject: &Object, change: Change, cause: Cause, at: Timestamp, cluster: &str) -> Self {
+        let workload = workload.reference();
+        let rollback = Rollback {
+            fingerprint: fingerprint::of(cluster, &workload, &change),
+            workload,
+            subject: subject.clone(),
+            change,
+            cause,
+            at,
+            warnings: Vec::new(),
+            ending: Ending::RolledBack,
+            merging: Vec::new(),
+        };
+        Self { rollback, run: String::new(), restart: None, hold: None, remarks: Vec::new() }
+    }
 }
 
 /// The merge patch that makes the controller try the release again.
@@ -82,6 +120,8 @@ pub struct Progress {
     pub paused: bool,
     /// When the controller last saw it advance.
     pub advanced: Option<Timestamp>,
+    /// When it has stalled, unless it advances first.
+    pub due: Option<Timestamp>,
 }
 
 /// Whether the workload's status alone shows that it is healthy.
@@ -106,11 +146,16 @@ pub struct Subject {
     pub workload: ObjectRef,
     /// One object, except for a HelmRelease, which has any number.
     pub declared: Result<Vec<Object>, Refusal>,
+    /// Why trueup would not act on a failed release of it.
+    pub warnings: Vec<Warning>,
 }
 
 pub fn subjects(objects: &Objects, config: &Config) -> Vec<Subject> {
+    let context = Context::new(objects, "", config, Timestamp::UNIX_EPOCH);
     let subject = |workload: &Object| {
-        Some(Subject { workload: workload.reference(), declared: detector(workload)?.declared(workload, objects) })
+        let declared = detector(workload)?.declared(workload, &context)?;
+        let warnings = Vec::from_iter(context.blind_spot(workload).map(warnings::not_acted_on));
+        Some(Subject { workload: workload.reference(), declared, warnings })
     };
     workloads(objects, config).filter_map(subject).collect()
 }

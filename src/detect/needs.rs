@@ -17,6 +17,7 @@ pub enum Need {
         anywhere: bool,
     },
     Events(ObjectRef),
+    Nodes,
 }
 
 impl Need {

@@ -1,16 +1,21 @@
 //! Readings that every controller's objects share: conditions, times, owners, Events and templates.
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::model::text::code;
 use crate::model::{Code, Json, Kind, Object, ObjectRef, Objects, Refusal};
 
 /// `kubectl rollout restart` writes it, so git never declares it.
-const RESTARTED: &str = "kubectl.kubernetes.io/restartedAt";
+pub const RESTARTED: &str = "kubectl.kubernetes.io/restartedAt";
 
 pub fn time(value: &impl Json, pointer: &str) -> Option<Timestamp> {
     value.text(pointer)?.parse().ok()
+}
+
+/// Times come from the cluster, and so can lie at the very end of the calendar.
+pub fn later(time: Timestamp, wait: SignedDuration) -> Timestamp {
+    time.checked_add(wait).unwrap_or(Timestamp::MAX)
 }
 
 /// Controllers write generations as numbers or as strings.

@@ -51,9 +51,7 @@ pub fn detail(rollout: &Object) -> &str {
 fn without_detail(rollout: &Object, objects: &Objects, run: Option<&Object>, at: Timestamp) -> Trigger {
     let managers = rollout.items("/metadata/managedFields").iter();
     let owners: Vec<_> = managers.filter(|entry| entry.at("/fieldsV1/f:status/f:abort").is_object()).collect();
-    // The manager is named after the controller's program, and the kubectl plugin's name is much like it.
-    let controller = |name: &str| name.starts_with("rollouts-controller") || name == "argo-rollouts";
-    let by_controller = owners.iter().any(|entry| entry.text("/manager").is_some_and(controller));
+    let by_controller = owners.iter().any(|entry| entry.text("/manager").is_some_and(is_controller));
     if !owners.is_empty() && !by_controller {
         return Trigger::Person;
     }
@@ -74,6 +72,11 @@ fn without_detail(rollout: &Object, objects: &Objects, run: Option<&Object>, at:
     } else {
         Trigger::Unknown
     }
+}
+
+/// A field manager is named after its program, and the kubectl plugin's name is much like the controller's.
+pub fn is_controller(manager: &str) -> bool {
+    manager.starts_with("rollouts-controller") || manager == "argo-rollouts"
 }
 
 fn ended_near(run: &Object, at: Timestamp) -> bool {

@@ -1,16 +1,20 @@
 //! Argo Rollouts 1.8 to 1.10: whether a Rollout has aborted and gone back to its stable ReplicaSet.
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::detector::Detector;
 use super::read::{self, condition, number, time};
+use super::revisions;
+use super::stalled::{self, Rolling};
 use super::{
-    Access, Context, Finding, Hold, Incident, Need, Progress, Purpose, Restart, fingerprint, replica_sets,
-    rollout_cause, scrub, warnings,
+    Access, Context, Finding, Hold, Incident, Need, Progress, Purpose, Restart, replica_sets, rollout_cause, scrub,
+    warnings,
 };
+use super::{helm, rollout_updates, undone};
+use crate::config::{Config, Include};
 use crate::model::text::code;
-use crate::model::{Change, Code, Json, Kind, Object, ObjectRef, Objects, Refusal, Rollback};
+use crate::model::{Change, Code, Json, Kind, Object, ObjectRef, Objects, Refusal};
 use crate::triage;
 
 pub const HASH: &str = "rollouts-pod-template-hash";
@@ -29,7 +33,7 @@ impl Detector for Rollouts {
     }
 
     fn has_failed(&self, rollout: &Object) -> bool {
-        rollout.flag("/status/abort")
+        rollout.flag("/status/abort") || rollout_updates::is_past_deadline(rollout)
     }
 
     fn update(&self, rollout: &Object) -> String {
@@ -43,6 +47,13 @@ impl Detector for Rollouts {
             if rollout.items("/spec/strategy/canary/steps").iter().any(|step| step["experiment"].is_object()) {
                 needs.push(by_hash(Kind::EXPERIMENT, rollout, &[current_hash(rollout)]));
             }
+        }
+        needs.extend(undone::whole(rollout, context));
+        if !aborted && undone::is_suspect(rollout, context) {
+            needs.push(revisions::selected(Kind::REPLICA_SET, rollout));
+        }
+        if may_have_stalled(rollout, context) {
+            needs.extend(stalled::needs(self, rollout, context));
         }
         if aborted {
             needs.push(both_replica_sets(rollout));
@@ -59,13 +70,22 @@ impl Detector for Rollouts {
     }
 
     fn examine(&self, rollout: &Object, context: &Context) -> Option<Finding> {
-        if self.is_quiet(rollout) {
-            return None;
+        if rollout.flag("/status/abort") {
+            return Some(aborted(rollout, context.objects, context.cluster).unwrap_or_else(Finding::Unprovable));
         }
-        if !rollout.flag("/status/abort") {
-            return not_aborted(rollout, context.objects, context.now);
+        if undone::is_suspect(rollout, context)
+            && let Some(finding) = undone::examine(rollout, &self.revisions(rollout, context.objects), context)
+        {
+            return Some(finding);
         }
-        Some(aborted(rollout, context.objects, context.cluster).unwrap_or_else(Finding::Unprovable))
+        if may_have_stalled(rollout, context) {
+            return Some(stalled::examine(self, rollout, context));
+        }
+        if self.is_quiet(rollout) { None } else { not_aborted(rollout, context) }
+    }
+
+    fn rolling(&self) -> Option<&dyn Rolling> {
+        Some(self)
     }
 
     fn declared_needs(&self, rollout: &Object) -> Vec<Need> {
@@ -73,12 +93,23 @@ impl Detector for Rollouts {
         Vec::from_iter(named.map(|(kind, name)| Need::named(kind, rollout.namespace(), name)))
     }
 
-    fn declared(&self, rollout: &Object, objects: &Objects) -> Result<Vec<Object>, Refusal> {
-        Ok(vec![subject(rollout, objects)?.clone()])
+    fn declared(&self, rollout: &Object, context: &Context) -> Option<Result<Vec<Object>, Refusal>> {
+        Some(subject(rollout, context.objects).map(|subject| vec![subject.clone()]))
     }
 
-    fn access(&self) -> Vec<Access> {
-        vec![
+    fn blind_spot(&self, rollout: &Object, context: &Context) -> Option<String> {
+        let strategy = rollout.at("/spec/strategy");
+        let is_check = |step: &Value| ["analysis", "experiment", "plugin"].iter().any(|kind| step[kind].is_object());
+        let analyses = ["/canary/analysis", "/blueGreen/prePromotionAnalysis", "/blueGreen/postPromotionAnalysis"];
+        let can_abort = rollout.flag("/spec/progressDeadlineAbort")
+            || analyses.iter().any(|pointer| strategy.at(pointer).is_object())
+            || strategy.items("/canary/steps").iter().any(is_check);
+        let why = context.leaves_stalled(rollout).filter(|_| !can_abort)?;
+        Some(format!("With no analysis and no `progressDeadlineAbort` it never aborts by itself, and {why}."))
+    }
+
+    fn access(&self, config: &Config) -> Vec<Access> {
+        let own = [
             Purpose::Find.takes(&["get", "list"], Kind::ROLLOUT),
             Purpose::Compare.takes(&["get", "list"], Kind::REPLICA_SET),
             Purpose::Compare.takes(&["get"], Kind::POD_TEMPLATE),
@@ -87,11 +118,12 @@ impl Detector for Rollouts {
             Purpose::Explain.takes(&["list"], Kind::EXPERIMENT),
             Purpose::Explain.takes(&["list"], Kind::EVENT),
             Access { subresource: "status", ..Purpose::Retry.takes(&["patch"], Kind::ROLLOUT) },
-        ]
+        ];
+        own.into_iter().chain(stalled::access(config)).collect()
     }
 }
 
-fn current_hash(rollout: &Object) -> &str {
+pub fn current_hash(rollout: &Object) -> &str {
     rollout.text("/status/currentPodHash").unwrap_or_default()
 }
 
@@ -99,18 +131,52 @@ fn by_hash(kind: Kind, rollout: &Object, hashes: &[&str]) -> Need {
     Need::labelled(kind, rollout.namespace(), format!("{HASH} in ({})", hashes.join(",")))
 }
 
-fn both_replica_sets(rollout: &Object) -> Need {
+pub fn both_replica_sets(rollout: &Object) -> Need {
     let hashes = ["/status/currentPodHash", "/status/stableRS"].into_iter().filter_map(|pointer| rollout.text(pointer));
     by_hash(Kind::REPLICA_SET, rollout, &Vec::from_iter(hashes))
 }
 
-fn not_aborted(rollout: &Object, objects: &Objects, now: Timestamp) -> Option<Finding> {
-    let message = code(scrub(rollout.text("/status/message").unwrap_or_default()));
+fn may_have_stalled(rollout: &Object, context: &Context) -> bool {
+    let is_overdue =
+        rollout_updates::is_past_deadline(rollout) || deadline(rollout).is_some_and(|due| due < context.now);
+    context.includes(Include::Stalled)
+        && is_overdue
+        && !(rollout.flag("/status/abort") || was_just_retried(rollout) || is_paused(rollout))
+        && rollout.text("/status/stableRS").is_some_and(|stable| stable != current_hash(rollout))
+        && !helm::release_of(rollout, context).is_some_and(helm::answers_for_its_workloads)
+}
+
+/// The abort's phase and message outlast the retry that cleared it.
+fn was_just_retried(rollout: &Object) -> bool {
+    condition(rollout, "Progressing")["reason"] == "RolloutAborted" || !rollout.at("/status/abortedAt").is_null()
+}
+
+fn is_paused(rollout: &Object) -> bool {
+    rollout.flag("/spec/paused")
+        || !rollout.items("/status/pauseConditions").is_empty()
+        || rollout.text("/status/phase") == Some("Paused")
+}
+
+pub fn advanced(rollout: &Object) -> Option<Timestamp> {
     let progressing = condition(rollout, "Progressing");
+    time(progressing, "/lastUpdateTime").or_else(|| time(progressing, "/lastTransitionTime"))
+}
+
+pub fn patience(rollout: &Object) -> SignedDuration {
+    SignedDuration::from_secs(number(rollout, "/spec/progressDeadlineSeconds").unwrap_or(DEFAULT_DEADLINE))
+}
+
+/// When it must next advance. The controller does not always notice that this has passed.
+pub fn deadline(rollout: &Object) -> Option<Timestamp> {
+    let is_timed = !is_paused(rollout) && !was_just_retried(rollout) && !has_no_deadline(rollout);
+    advanced(rollout).filter(|_| is_timed).map(|since| read::later(since, patience(rollout)))
+}
+
+fn not_aborted(rollout: &Object, context: &Context) -> Option<Finding> {
+    let objects = context.objects;
+    let message = code(scrub(rollout.text("/status/message").unwrap_or_default()));
     let promoted = rollout.text("/status/stableRS").is_some_and(|stable| stable == current_hash(rollout));
-    // The abort's phase and message outlast the retry that cleared it.
-    let just_retried = progressing["reason"] == "RolloutAborted" || !rollout.at("/status/abortedAt").is_null();
-    if rollout.text("/status/phase") == Some("Degraded") && !just_retried {
+    if rollout.text("/status/phase") == Some("Degraded") && !was_just_retried(rollout) {
         let reason = format!("it is stuck, not rolled back: {message}");
         return Some(if promoted { Finding::NoRollback(reason) } else { Finding::Unsettled(reason) });
     }
@@ -121,18 +187,15 @@ fn not_aborted(rollout: &Object, objects: &Objects, now: Timestamp) -> Option<Fi
     if pauses.iter().any(|pause| pause.text("/reason").is_some_and(|reason| reason.starts_with("Inconclusive"))) {
         return Some(Finding::Unsettled("its analysis was inconclusive, and it waits for a person".into()));
     }
-    let paused = rollout.flag("/spec/paused") || !pauses.is_empty() || rollout.text("/status/phase") == Some("Paused");
-    let advanced = time(progressing, "/lastUpdateTime").or_else(|| time(progressing, "/lastTransitionTime"));
-    let deadline = number(rollout, "/spec/progressDeadlineSeconds").unwrap_or(DEFAULT_DEADLINE);
-    let overdue = advanced.is_some_and(|since| now.duration_since(since) > SignedDuration::from_secs(deadline));
-    if overdue && !paused && !just_retried && !has_no_deadline(rollout) {
+    if deadline(rollout).is_some_and(|due| due < context.now) {
         return Some(Finding::Unsettled(format!(
-            "it is stuck, not rolled back: it has made no progress for longer than its deadline of {deadline} s"
+            "it is stuck, not rolled back: it has made no progress for longer than its deadline of {} s",
+            patience(rollout).as_secs()
         )));
     }
     let analyses = rollout_cause::runs(rollout, objects).chain(rollout_cause::experiments(rollout, objects));
     let analysis_began = analyses.filter_map(|run| time(run, "/metadata/creationTimestamp")).max();
-    Some(Finding::Live(Progress { analysis_began, paused, advanced }))
+    Some(Finding::Live(Progress { analysis_began, paused: is_paused(rollout), advanced: advanced(rollout), due: None }))
 }
 
 /// The controller suspends the progress deadline while these run.
@@ -186,28 +249,23 @@ fn aborted(rollout: &Object, objects: &Objects, cluster: &str) -> Result<Finding
         let services = services.iter().filter_map(|field| rollout.text(&format!("/spec/strategy/{field}")));
         remarks.extend(triage::doubts(analysis, &change, services.chain([failed_hash])));
     }
-    let workload = rollout.reference();
-    Ok(Finding::RolledBack(Box::new(Incident {
-        run: cause.analysis.as_ref().map(|analysis| analysis.uid.clone()).unwrap_or_default(),
-        restart: Restart {
-            target: workload.clone(),
-            status: true,
-            // `abortedAt` must stay: it is what tells the controller to replace the failed run.
-            patch: json!({"status": {"abort": false}}),
-            version: read::version(rollout),
-            repeatable: false,
-        },
+    let run = cause.analysis.as_ref().map(|analysis| analysis.uid.clone()).unwrap_or_default();
+    let mut incident = Incident::new(rollout, subject, change, cause, at, cluster);
+    incident.rollback.warnings.extend(warnings::of_old_pods(stable));
+    let restart = Restart {
+        target: rollout.reference(),
+        status: true,
+        // `abortedAt` must stay: it is what tells the controller to replace the failed run.
+        patch: json!({"status": {"abort": false}}),
+        version: read::version(rollout),
+        repeatable: false,
+    };
+    Ok(Finding::Failed(Box::new(Incident {
+        run,
+        restart: Some(restart),
         hold: hold(rollout, rejected),
         remarks,
-        rollback: Rollback {
-            fingerprint: fingerprint::of(cluster, &workload, &change),
-            workload,
-            subject: subject.clone(),
-            change,
-            cause,
-            at,
-            warnings: Vec::from_iter(warnings::of_old_pods(stable)),
-        },
+        ..incident
     })))
 }
 

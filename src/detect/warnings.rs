@@ -28,3 +28,21 @@ pub fn no_old_pod_is_ready(holder: &Object) -> Warning {
     );
     Warning { code: "no-old-pod-is-ready", text }
 }
+
+pub fn no_old_pod_is_left(workload: &Object) -> Warning {
+    let text = format!(
+        "{} has no pod of the earlier version left, so nothing shows that it still works. The revert goes back to the \
+         revision before the failed one.",
+        code(workload.reference())
+    );
+    Warning { code: "no-old-pod-is-left", text }
+}
+
+pub fn cause_unconfirmed(doubt: &str) -> Warning {
+    Warning { code: "cause-unconfirmed", text: doubt.into() }
+}
+
+/// Only an audit gives it.
+pub fn not_acted_on(why: String) -> Warning {
+    Warning { code: "not-acted-on", text: why }
+}

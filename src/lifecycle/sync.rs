@@ -33,11 +33,17 @@ impl Apps<'_> {
         now: Timestamp,
     ) -> Option<String> {
         let object = self.cluster.get(workload).filter(|object| !is_ahead(object))?;
-        if detect::Context::new(self.cluster, "", now).examine(object).is_some() {
+        if detect::Context::new(self.cluster, "", self.config, now).examine(object).is_some() {
             return None;
         }
+        if object.is(Kind::APPLICATION) || object.is(Kind::KUSTOMIZATION) {
+            let is_synced = object.text("/status/sync/status") == Some("Synced") || ready(object)["status"] == "True";
+            return (is_synced && detect::is_quiet(object) && is_at(object, tip))
+                .then(|| format!("is in sync with commit {}", tip.short()));
+        }
         let subjects = detect::subjects(self.cluster, self.config);
-        let declared = subjects.into_iter().find(|subject| subject.workload == *workload)?.declared.ok()?;
+        let subject = subjects.into_iter().find(|subject| subject.workload == *workload);
+        let declared = subject.map_or_else(|| Ok(vec![object.clone()]), |subject| subject.declared).ok()?;
         let changed = declared.iter().chain([object]).filter_map(last_change).max()?;
         if now.duration_since(changed) < STEADY_AFTER {
             return None;

@@ -6,3 +6,4 @@ mod quantity;
 
 pub use defaults::{canonical, is_known_field};
 pub use fields::{Fields, Path, Segment};
+pub use quantity::thousandths;

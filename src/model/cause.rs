@@ -21,6 +21,12 @@ pub enum Trigger {
     Deadline,
     /// A Helm upgrade or test failed.
     Upgrade,
+    /// The new pods of an update that nothing rolled back are failing.
+    Pods,
+    /// An app could not be synced.
+    Sync,
+    /// A person went back to the version before.
+    Undo,
     Person,
     Unknown,
 }

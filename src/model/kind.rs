@@ -16,11 +16,14 @@ impl Kind {
     pub const NAMESPACE: Kind = kind("", "v1", "Namespace", "namespaces");
     pub const CONFIG_MAP: Kind = kind("", "v1", "ConfigMap", "configmaps");
     pub const EVENT: Kind = kind("", "v1", "Event", "events");
+    pub const NODE: Kind = kind("", "v1", "Node", "nodes");
+    pub const POD: Kind = kind("", "v1", "Pod", "pods");
     pub const POD_TEMPLATE: Kind = kind("", "v1", "PodTemplate", "podtemplates");
     pub const DEPLOYMENT: Kind = kind("apps", "v1", "Deployment", "deployments");
     pub const DAEMON_SET: Kind = kind("apps", "v1", "DaemonSet", "daemonsets");
     pub const STATEFUL_SET: Kind = kind("apps", "v1", "StatefulSet", "statefulsets");
     pub const REPLICA_SET: Kind = kind("apps", "v1", "ReplicaSet", "replicasets");
+    pub const CONTROLLER_REVISION: Kind = kind("apps", "v1", "ControllerRevision", "controllerrevisions");
     pub const LEASE: Kind = kind("coordination.k8s.io", "v1", "Lease", "leases");
     pub const ROLLOUT: Kind = kind("argoproj.io", "v1alpha1", "Rollout", "rollouts");
     pub const ANALYSIS_RUN: Kind = kind("argoproj.io", "v1alpha1", "AnalysisRun", "analysisruns");

@@ -1,4 +1,4 @@
-//! A release that a controller took back while git still declares it.
+//! A release that failed while git still declares it.
 
 use std::fmt;
 
@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Cause, ImageChange, Object, ObjectRef, Warning};
+use super::{Cause, CommitId, ImageChange, Object, ObjectRef, Warning};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Rollback {
-    /// The Rollout, Canary or HelmRelease that reports it.
+    /// The object that reports it, such as a Rollout, a Deployment or an Application.
     pub workload: ObjectRef,
     /// The live object whose declaration must change: the workload itself, its `workloadRef` or a Canary's target.
     pub subject: Object,
@@ -21,6 +21,21 @@ pub struct Rollback {
     pub at: Timestamp,
     /// What the cluster itself shows against going back. They join the proof's warnings.
     pub warnings: Vec<Warning>,
+    pub ending: Ending,
+    /// Sentences on what merging the revert will not do, and what a person must do then.
+    pub merging: Vec<String>,
+}
+
+/// What became of a release that failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    /// A controller took it back.
+    RolledBack,
+    /// Nothing took it back.
+    Stalled,
+    /// A person took it back.
+    Undone,
 }
 
 /// What is running against what failed.
@@ -32,9 +47,13 @@ pub enum Change {
     Release {
         running: Release,
         failed: Release,
-        /// The release's live Deployments, StatefulSets, DaemonSets and Rollouts, which Helm rolled back.
+        /// The release's live Deployments, StatefulSets, DaemonSets and Rollouts, each with the pod template of the
+        /// running release. Where Helm did not roll back, those whose earlier template is not known are left out.
         workloads: Vec<Object>,
     },
+    /// What an Application or a Kustomization last deployed well, and what failed. Each has one revision for each
+    /// source, in their order. A source that is no git repository has the same version on both sides.
+    Revisions { good: Vec<CommitId>, failed: Vec<CommitId> },
 }
 
 /// A ConfigMap that Flagger tracks. Each side holds its `data` and `binaryData`.
@@ -56,7 +75,7 @@ impl Change {
     pub fn images(&self) -> Vec<ImageChange> {
         match self {
             Change::Template { running, failed, .. } => ImageChange::between(running, failed),
-            Change::Release { .. } => Vec::new(),
+            Change::Release { .. } | Change::Revisions { .. } => Vec::new(),
         }
     }
 }

@@ -23,17 +23,19 @@ pub async fn audit(session: Arc<Session>) -> Audit {
     let clusters: Vec<_> = session.clusters.iter().flatten().collect();
     let surveys = join_all(clusters.iter().map(|cluster| cluster.survey())).await;
     let (git, mut workloads) = (session.repositories(), Vec::new());
+    let mut left_out = 0;
     for (cluster, seen) in clusters.into_iter().zip(surveys) {
         match seen {
             Ok(seen) => {
                 errors.extend(seen.problems.iter().cloned());
+                left_out += cluster.left_out(&seen).await.unwrap_or(0);
                 let (session, git, config) = (session.clone(), git.clone(), cluster.config().clone());
                 workloads.extend(blocking(move || of_cluster(&session, &git, &config, &seen)).await);
             }
             Err(error) => errors.push(error.to_string()),
         }
     }
-    Audit::new(workloads, errors)
+    Audit::new(workloads, errors).leaving_out(left_out)
 }
 
 fn of_cluster(session: &Session, git: &Repositories, config: &Config, seen: &Observation) -> Vec<Workload> {
@@ -54,5 +56,10 @@ fn of_cluster(session: &Session, git: &Repositories, config: &Config, seen: &Obs
     session.progress("rendering probes");
     let world = World { cluster: &seen.objects, git, renderer: &*session.tools, config };
     let found = search::audit::audit(&world, &subjects, &|repo| session.may_publish(repo), &done);
-    subjects.iter().zip(found).map(|(subject, found)| Workload::new(&seen.identity, &subject.workload, found)).collect()
+    let row = |(subject, found): (&detect::Subject, _)| {
+        let mut workload = Workload::new(&seen.identity, &subject.workload, found);
+        workload.warnings.clone_from(&subject.warnings);
+        workload
+    };
+    subjects.iter().zip(found).map(row).collect()
 }

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::reading::{Reading, member};
 use crate::lifecycle::{Earlier, FailedValue, Proposal};
-use crate::model::{Basis, FileChange, LastProof, RepoUrl, Warning};
+use crate::model::{Basis, Ending, FileChange, LastProof, RepoUrl, Warning};
 use crate::prove::Proof;
 use crate::report::{self, Case, Incident, Mask};
 
@@ -32,7 +32,9 @@ impl Proved {
             if revert.base.repo != *repo {
                 continue;
             }
-            let update = reading.update(&incident.rollback.workload);
+            // After a rollback by hand the workload is on the good update, whose health says nothing for the failed one.
+            let is_on_failed = incident.rollback.ending != Ending::Undone;
+            let update = is_on_failed.then(|| reading.update(&incident.rollback.workload));
             let warnings = incident.rollback.warnings.iter().chain(&revert.findings.warnings);
             match all
                 .iter_mut()
@@ -42,7 +44,7 @@ impl Proved {
                 Some(same) if same.incidents.iter().any(|other| member(other) == member(incident)) => {}
                 Some(same) => {
                     same.incidents.push(incident.clone());
-                    same.updates.insert(update);
+                    same.updates.extend(update);
                     let new: Vec<_> = warnings.filter(|one| !same.warnings.contains(one)).cloned().collect();
                     same.warnings.extend(new);
                 }
@@ -50,7 +52,7 @@ impl Proved {
                     proof: proof.clone(),
                     incidents: vec![incident.clone()],
                     warnings: warnings.cloned().collect(),
-                    updates: [update].into(),
+                    updates: update.into_iter().collect(),
                 }),
             }
         }

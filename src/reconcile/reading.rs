@@ -99,7 +99,8 @@ impl<'a> Reading<'a> {
                 let fresh = live.look(&self.seen.identity, workload).await?;
                 let update = fresh.objects.get(workload).map(detect::update).unwrap_or_default();
                 let assessments = decide::assess(&fresh, self.cluster.config(), now);
-                Ok(update == self.update(workload) && assessments.iter().all(|one| one.rollback.is_none()))
+                Ok(update == self.update(workload)
+                    && assessments.iter().all(|one| one.workload != *workload || one.rollback.is_none()))
             }
             (None, None) => Ok(true),
         }

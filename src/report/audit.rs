@@ -29,6 +29,9 @@ pub struct Workload {
     #[serde(flatten)]
     refusal: Option<Refusal>,
     images: Vec<Image>,
+    /// Why trueup would not act on a failed release of it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<Warning>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -63,6 +66,9 @@ struct Summary {
     share: Option<f64>,
     /// Refused workloads by code.
     refusals: BTreeMap<Code, usize>,
+    /// Workloads that only `--include` would add. Absent when there are none, or they may not be listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    not_included: Option<usize>,
 }
 
 impl Workload {
@@ -80,7 +86,7 @@ impl Workload {
             None => Status::Covered,
         };
         let ObjectRef { kind, namespace, name, .. } = workload.clone();
-        Self { cluster: cluster.into(), namespace, name, kind, status, refusal, images }
+        Self { cluster: cluster.into(), namespace, name, kind, status, refusal, images, warnings: Vec::new() }
     }
 }
 
@@ -94,6 +100,11 @@ impl Audit {
             *summary.refusals.entry(refusal.code).or_default() += 1;
         }
         Self { workloads, errors, summary }
+    }
+
+    pub fn leaving_out(mut self, count: usize) -> Self {
+        self.summary.not_included = Some(count).filter(|count| *count > 0);
+        self
     }
 
     pub fn is_complete(&self) -> bool {
@@ -119,6 +130,9 @@ impl Audit {
             };
             text += &format!("{status} {}\n", paint(BOLD, &names.workload(workload)));
             text.extend(workload.refusal.iter().filter(|_| workload.images.is_empty()).map(|own| refusal(own, "  ")));
+            for warning in &workload.warnings {
+                text += &format!("  {} {}\n", paint(YELLOW.bold(), "warning:"), inert::line(&warning.text));
+            }
             for image in &workload.images {
                 let object = &image.object;
                 let of = format!("{} {}, {}", object.kind, object.name, image.containers.join(", "));
@@ -164,7 +178,13 @@ impl Audit {
                 let lines: Vec<_> = image.lines.iter().map(|line| inert::cell(&names.line(line))).collect();
                 let mut result =
                     image.refusal.as_ref().map_or_else(|| format!("Covered{}", remark(image.revert)), refused);
-                result.extend(image.warnings.iter().map(|warning| format!("<br>Warning: {}", sentence(&warning.text))));
+                result.extend(
+                    workload
+                        .warnings
+                        .iter()
+                        .chain(&image.warnings)
+                        .map(|warning| format!("<br>Warning: {}", sentence(&warning.text))),
+                );
                 text += &format!("| {name} | {} | {} | {result} |\n", inert::cell(&image.image), lines.join("<br>"));
             }
         }
@@ -183,6 +203,13 @@ impl Audit {
         }
         if *no_images > 0 {
             lines.push(format!("Not counted: {no_images} with no images."));
+        }
+        let unheeded = self.workloads.iter().filter(|workload| !workload.warnings.is_empty()).count();
+        if unheeded > 0 {
+            lines.push(format!("Not acted on when a release fails: {unheeded}, as their warnings say."));
+        }
+        if let Some(count) = self.summary.not_included {
+            lines.push(format!("Not included: {count} that `--include stalled` or `--include undone` would add."));
         }
         if !self.errors.is_empty() {
             lines.push("The audit is incomplete, so there may be workloads that it did not see.".into());

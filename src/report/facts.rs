@@ -1,12 +1,14 @@
 //! What templates can say. The names here are a promise to everyone who overrides one.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Mask, chart};
 use crate::lifecycle::Earlier;
 use crate::model::text::{code, list};
-use crate::model::{Change, Commit, Image, ImageChange, Metric, Phase, Revert, Rollback, Warning};
+use crate::model::{Change, Commit, Ending, Image, ImageChange, Metric, Phase, Revert, Rollback, Trigger, Warning};
 
 /// The most rows of any list, which keeps a description short and within the forge's limit.
 const ROWS: usize = 20;
@@ -75,6 +77,10 @@ pub(super) fn versions(images: &[ImageChange]) -> Option<(String, String)> {
 fn versions_of(change: &Change) -> Option<(String, String)> {
     match change {
         Change::Template { .. } => versions(&change.images()),
+        Change::Revisions { good, failed } => {
+            let (good, failed) = good.iter().zip(failed).find(|(good, failed)| good != failed)?;
+            Some((failed.short().into(), good.short().into()))
+        }
         Change::Release { running, failed, .. } => (running.chart_version != failed.chart_version)
             .then(|| (failed.chart_version.clone(), running.chart_version.clone())),
     }
@@ -93,7 +99,9 @@ pub(super) fn of(case: &Case) -> Value {
         json!({"id": commit.id, "short": commit.id.short(), "author": commit.author, "subject": subject, "at": time(commit.time)})
     });
     let names = |names: Vec<String>| (!names.is_empty()).then(|| list(names));
+    let merging: BTreeSet<_> = case.incidents.iter().flat_map(|incident| &incident.rollback.merging).collect();
     mask.json(json!({
+        "merging": merging.into_iter().take(ROWS).collect::<Vec<_>>(),
         "workload": workloads.first(),
         "workloads": workloads,
         "workload_count": case.incidents.len(),
@@ -119,7 +127,13 @@ pub(super) fn of(case: &Case) -> Value {
 }
 
 fn workload(incident: &Incident) -> Value {
-    let Rollback { workload, change, cause, at, .. } = &incident.rollback;
+    let Rollback { workload, change, cause, at, ending, .. } = &incident.rollback;
+    let happened = match ending {
+        Ending::RolledBack => "was rolled back",
+        Ending::Undone => "was rolled back by hand",
+        Ending::Stalled if cause.trigger == Trigger::Sync => "failed to sync",
+        Ending::Stalled => "stalled",
+    };
     let (failed, running) = versions_of(change).unzip();
     let metrics = cause.analysis.iter().flat_map(|analysis| &analysis.metrics);
     let to_blame = metrics.filter(|metric| metric.phase != Phase::Successful && !metric.measurements.is_empty());
@@ -132,6 +146,8 @@ fn workload(incident: &Incident) -> Value {
         "kind": workload.kind,
         "namespace": workload.namespace,
         "name": workload.name,
+        "ending": ending,
+        "happened": happened,
         "failed": failed,
         "running": running,
         "images": change.images(),

@@ -20,7 +20,7 @@ pub use mask::Mask;
 use serde::Serialize;
 pub use templates::{Prose, Templates};
 
-use crate::model::{Code, Edit, Fingerprint, ImageChange, ObjectRef, Refusal, RepoUrl, Revert, Warning};
+use crate::model::{Code, Edit, Ending, Fingerprint, ImageChange, ObjectRef, Refusal, RepoUrl, Revert, Warning};
 
 /// The result of one pass. Its JSON is a promise to other programs: fields are only ever added.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -94,6 +94,12 @@ pub struct Entry {
     pub next_step: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<Fingerprint>,
+    /// Absent after a controller's own rollback.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
+    /// What merging the revert will not do, and what a person must do then.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub merging: Vec<String>,
     pub images: Vec<ImageChange>,
     /// How often trueup has retried this release.
     pub retries: usize,
@@ -131,6 +137,8 @@ impl Entry {
             code: None,
             next_step: None,
             fingerprint: None,
+            ending: None,
+            merging: Vec::new(),
             images: Vec::new(),
             retries: 0,
             disagreeing_since: None,
@@ -152,6 +160,7 @@ impl Entry {
             incident: Some(incident.clone()),
             retries: retries.len(),
             fingerprint: Some(rollback.fingerprint.clone()),
+            ending: Some(rollback.ending).filter(|ending| *ending != Ending::RolledBack),
             images: rollback.change.images(),
             disagreeing_since: Some(rollback.at),
             ..Self::new(cluster, &rollback.workload, action, reason)
@@ -169,6 +178,7 @@ impl Entry {
             reason: reason.into(),
             edits: Vec::new(),
             warnings: Vec::new(),
+            merging: Vec::new(),
             revert: None,
             ..self
         }
@@ -179,6 +189,7 @@ impl Entry {
         Self {
             repository: Some(revert.base.repo.clone()),
             branch: revert.base.branch.clone(),
+            merging: self.incident.iter().flat_map(|incident| incident.rollback.merging.clone()).collect(),
             edits: revert.edits.clone(),
             warnings: of_cluster.chain(&revert.findings.warnings).cloned().collect(),
             revert: Some(revert.clone().into()),

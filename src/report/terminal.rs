@@ -45,9 +45,13 @@ pub fn entry(entry: &Entry, name_cluster: bool, same_edit: Option<&Entry>) -> Ve
     };
     let cluster = if name_cluster { format!(" in {}", entry.cluster) } else { String::new() };
     let workload = format!("{} {}/{}{cluster}", entry.kind, entry.namespace, entry.name);
+    let has_stalled = entry.ending == Some(crate::model::Ending::Stalled);
     let mut details = vec![inert::line(&entry.reason)];
     if let Some((failed, running)) = facts::versions(&entry.images).filter(|_| entry.disagreeing_since.is_some()) {
-        details.push(inert::line(&format!("{failed} failed and {running} is running")));
+        details.push(inert::line(&format!(
+            "{failed} failed and {running} {}",
+            if has_stalled { "came before it" } else { "is running" }
+        )));
     }
     if let (Some(code), Some(next_step)) = (entry.code, &entry.next_step) {
         details.push(format!(
@@ -58,6 +62,7 @@ pub fn entry(entry: &Entry, name_cluster: bool, same_edit: Option<&Entry>) -> Ve
         ));
     }
     details.extend(entry.due.map(|due| format!("due at {}", due.strftime("%F %T UTC"))));
+    details.extend(entry.merging.iter().map(|step| inert::line(step)));
     for warning in &entry.warnings {
         details.push(format!("{} {}", paint(YELLOW.bold(), "warning:"), inert::line(&warning.text)));
     }
@@ -67,8 +72,10 @@ pub fn entry(entry: &Entry, name_cluster: bool, same_edit: Option<&Entry>) -> Ve
                 details.push(inert::line(&format!("the same edit as for {}/{}", first.namespace, first.name)))
             }
             None => {
-                details
-                    .push(inert::line(&format!("with this edit, {branch} of {repository} renders what is running:")));
+                details.push(inert::line(&format!(
+                    "with this edit, {branch} of {repository} renders {}:",
+                    if has_stalled { "the release before" } else { "what is running" }
+                )));
                 details.extend(revert.files.iter().flat_map(|file| diff(file, &revert.findings.secrets)));
             }
         }

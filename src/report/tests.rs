@@ -48,6 +48,8 @@ fn incident(word: &dyn Fn(&str) -> String) -> Incident {
         },
         fingerprint: Fingerprint("0f3a".into()),
         at: at(5),
+        ending: crate::model::Ending::RolledBack,
+        merging: Vec::new(),
         warnings: Vec::new(),
     };
     let retries = vec![Retry { at: at(-20), evidence: word("the provider answered 503") }];

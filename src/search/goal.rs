@@ -25,6 +25,17 @@ pub fn of(head: &Scene, rollback: &Rollback) -> Result<Goal, Refusal> {
             goal.aspects = release_aspects(head, &goal, running, failed, workloads)?;
             Ok(goal)
         }
+        Change::Revisions { good, failed } => {
+            let [good, failed] = [good, failed].map(|ids| crate::model::text::list(ids.iter().map(|id| id.short())));
+            Err(Refusal::new(
+                Code::NoEditFound,
+                format!(
+                    "{} worked at {good} and failed at {failed}, and trueup cannot revert a whole sync",
+                    code(subject)
+                ),
+                "Revert the commits between them by hand.",
+            ))
+        }
     }
 }
 

@@ -33,7 +33,9 @@ pub async fn watch(session: &Session, passes: &Passes) {
         while live.discover().await.is_err() {
             sleep(LONGEST_PAUSE).await;
         }
-        let places = detect::kinds().flat_map(|kind| namespaces.iter().map(move |name| (kind, name)));
+        let places = detect::wanted(&session.config)
+            .map(|detector| detector.kind())
+            .flat_map(|kind| namespaces.iter().map(move |name| (kind, name)));
         let discovery = async {
             loop {
                 sleep(DISCOVERY).await;

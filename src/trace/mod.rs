@@ -23,7 +23,7 @@ mod tests;
 use files::Files;
 pub use helm::web_url;
 pub use job::*;
-pub use owner::owner;
+pub use owner::{deploys_here, owner};
 pub use plan::{Layout, Plan};
 pub use scope::{lineage, named_by, repositories, with_sources};
 

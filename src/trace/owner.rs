@@ -121,7 +121,7 @@ fn destination(app: &Object) -> &str {
     app.text("/spec/destination/server").or(app.text("/spec/destination/name")).unwrap_or("")
 }
 
-pub(super) fn deploys_here(app: &Object, config: &Config) -> bool {
+pub fn deploys_here(app: &Object, config: &Config) -> bool {
     fn plain(server: &str) -> &str {
         server.trim_end_matches('/').trim_end_matches(":443").trim_end_matches(".cluster.local")
     }

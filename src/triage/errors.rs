@@ -139,6 +139,11 @@ fn status(message: &str) -> Option<u16> {
     found.chain(last).min().map(|(_, status)| status)
 }
 
+/// Whether an apply failed on something that another commit would have met as well.
+pub fn is_trouble_of_the_cluster(message: &str) -> bool {
+    of_upgrade(message) == Verdict::Flaky || message.contains("exceeded quota")
+}
+
 /// Helm's own timeout means that the pods never became ready. Only trouble on the way to the API server passes.
 pub fn of_upgrade(message: &str) -> Verdict {
     let message = message.to_lowercase();

@@ -9,6 +9,7 @@ mod tests;
 use jiff::SignedDuration;
 
 pub use doubts::doubts;
+pub use errors::is_trouble_of_the_cluster;
 
 use crate::model::text::code;
 use crate::model::{Analysis, Cause, Image, Metric, Phase, Rollback, Trigger};
@@ -62,6 +63,9 @@ pub fn judge(cause: &Cause, races: &[String]) -> Triage {
         Trigger::Deadline => {
             Triage::new(Verdict::Real, "the new pods did not become ready before the progress deadline")
         }
+        // Detection has weighed these already, and their summary is the evidence.
+        Trigger::Pods | Trigger::Sync => Triage::new(Verdict::Real, &cause.summary),
+        Trigger::Undo => Triage::new(Verdict::Manual, &cause.summary),
         Trigger::Plugin => Triage::new(Verdict::Real, quoting("a step plugin failed")),
         Trigger::Upgrade => Triage::new(errors::of_upgrade(&cause.detail), quoting("the Helm upgrade failed")),
         Trigger::Analysis => {

@@ -1,6 +1,6 @@
 {{/*
 The rules of src/cluster/permissions.rs; a test holds the two together. `workloads` and `apps` take `reads`
-(which kinds are not skipped), `retries` and `serve`.
+(which kinds are not skipped), `retries`, `serve`, `include` and `everywhere` (whether no namespaces are named).
 */}}
 
 {{- define "trueup.rules.workloads" -}}
@@ -31,6 +31,31 @@ The rules of src/cluster/permissions.rs; a test holds the two together. `workloa
 {{- if $releases }}
 - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: {{ $read }}}
 - {apiGroups: [apps], resources: [deployments, daemonsets, statefulsets], verbs: [list]}
+{{- end }}
+{{- if .include }}
+{{- $stalled := has "stalled" .include }}
+{{- $sets := or .reads.StatefulSet .reads.DaemonSet }}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+{{- range list "Deployment" "StatefulSet" "DaemonSet" }}
+{{- if get $.reads . }}
+- {apiGroups: [apps], resources: [{{ lower . }}s], verbs: {{ $read }}}
+{{- end }}
+{{- end }}
+{{- if or .reads.Deployment (and $stalled $releases) }}
+- {apiGroups: [apps], resources: [replicasets], verbs: [list]}
+{{- end }}
+{{- if or $sets (and $stalled $releases) }}
+- {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
+{{- end }}
+{{- if and $stalled (or $rollouts $releases .reads.Deployment $sets) }}
+- {apiGroups: [""], resources: [pods, events{{ if .everywhere }}, nodes{{ end }}], verbs: [list]}
+{{- end }}
+{{- if and .serve .reads.Application }}
+- {apiGroups: [argoproj.io], resources: [applications], verbs: [watch]}
+{{- end }}
+{{- if and .serve $stalled .reads.Kustomization }}
+- {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [watch]}
+{{- end }}
 {{- end }}
 {{- if and .retries (or $rollouts $canaries $releases) }}
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}

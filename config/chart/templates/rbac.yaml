@@ -5,10 +5,10 @@
 {{- $limit := max (dig "retry" "limit" 0 $config) (dig "retry" "ceiling" "limit" 0 $config) }}
 {{- $skipped := $cluster.skip_kinds | default list | join "," | lower | splitList "," }}
 {{- $reads := dict }}
-{{- range list "Rollout" "AnalysisRun" "Experiment" "Canary" "HelmRelease" "Application" "ApplicationSet" "Kustomization" "GitRepository" "HelmRepository" "OCIRepository" "HelmChart" "ArtifactGenerator" }}
+{{- range list "Deployment" "StatefulSet" "DaemonSet" "Rollout" "AnalysisRun" "Experiment" "Canary" "HelmRelease" "Application" "ApplicationSet" "Kustomization" "GitRepository" "HelmRepository" "OCIRepository" "HelmChart" "ArtifactGenerator" }}
 {{- $_ := set $reads . (not (has (lower .) $skipped)) }}
 {{- end }}
-{{- $facts := dict "reads" $reads "retries" (gt $limit 0) "serve" $serve }}
+{{- $facts := dict "reads" $reads "retries" (gt $limit 0) "serve" $serve "include" (dig "detect" "include" list $config | default list) "everywhere" (empty $cluster.namespaces) }}
 
 {{- /* The empty name stands for the whole cluster. */}}
 {{- $watched := list "" }}

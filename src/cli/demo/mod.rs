@@ -8,25 +8,68 @@ use git2::{Repository, RepositoryInitOptions, Signature, Time};
 use super::args::Format;
 use super::{Error, console, failed, finish};
 use crate::cluster::Cluster;
-use crate::config::Config;
+use crate::config::{Config, Include};
 use crate::lifecycle::Marker;
 use crate::reconcile::{Mode, Session, reconcile};
 use crate::report::terminal::{self, BOLD, DIM, paint};
 use crate::report::{Case, Pass, Templates};
 
-const GOOD: &str = include_str!("rollout.yaml");
-const CLUSTER: &[u8] = include_bytes!("cluster.yaml");
 /// A few minutes before the snapshot's canary began, so the commits have the same ids every time.
 const SHIPPED_AT: i64 = 1_772_446_080;
 
-pub async fn play(format: Format) -> Result<ExitCode, Error> {
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+pub enum Story {
+    /// Argo Rollouts aborts a canary
+    Rollout,
+    /// The new pods of a plain Deployment keep crashing, as `--include stalled` sees it
+    Deployment,
+}
+
+struct Script {
+    file: &'static str,
+    /// That file before the release.
+    good: &'static str,
+    cluster: &'static [u8],
+    include: &'static [Include],
+    opening: [&'static str; 2],
+}
+
+impl Story {
+    fn script(self) -> Script {
+        match self {
+            Story::Rollout => Script {
+                file: "rollout.yaml",
+                good: include_str!("rollout.yaml"),
+                cluster: include_bytes!("cluster.yaml"),
+                include: &[],
+                opening: [
+                    "# cart 1.5.0 failed its canary, and Argo Rollouts went back to 1.4.0.",
+                    "# Git still says 1.5.0, so the next commit would ship it again.",
+                ],
+            },
+            Story::Deployment => Script {
+                file: "deployment.yaml",
+                good: include_str!("deployment.yaml"),
+                cluster: include_bytes!("stalled.yaml"),
+                include: &[Include::Stalled],
+                opening: [
+                    "# cart 1.5.0 keeps crashing, and its Deployment is past its deadline.",
+                    "# Nothing rolls a Deployment back, so it stays that way until git changes.",
+                ],
+            },
+        }
+    }
+}
+
+pub async fn play(story: Story, format: Format) -> Result<ExitCode, Error> {
+    let script = story.script();
     let scratch = |error| failed(format!("the demo needs a writable temporary directory; set TMPDIR: {error}"));
     let directory = tempfile::tempdir().map_err(scratch)?;
-    let repository = Scratch::new(directory.path()).map_err(failed)?;
-    repository.commit("Release cart 1.4.0", GOOD.as_bytes()).map_err(failed)?;
-    repository.commit("Release cart 1.5.0", GOOD.replace("1.4.0", "1.5.0").as_bytes()).map_err(failed)?;
+    let repository = Scratch::new(directory.path(), script.file).map_err(failed)?;
+    repository.commit("Release cart 1.4.0", script.good.as_bytes()).map_err(failed)?;
+    repository.commit("Release cart 1.5.0", script.good.replace("1.4.0", "1.5.0").as_bytes()).map_err(failed)?;
 
-    let before = pass(directory.path()).await?;
+    let before = pass(&script, directory.path()).await?;
     let proved =
         before.rollbacks.first().and_then(|entry| Some((entry, entry.incident.as_ref()?, entry.revert.as_ref()?)));
     let (Some((entry, incident, revert)), Format::Text) = (proved, format) else { return finish(&before, format) };
@@ -35,14 +78,11 @@ pub async fn play(format: Format) -> Result<ExitCode, Error> {
     for content in revert.files.iter().filter_map(|file| file.after.as_deref()) {
         repository.commit(&title, content).map_err(failed)?;
     }
-    let after = pass(directory.path()).await?;
+    let after = pass(&script, directory.path()).await?;
 
     let told = |text| paint(DIM, text);
-    let mut lines = vec![
-        told("# cart 1.5.0 failed its canary, and Argo Rollouts went back to 1.4.0."),
-        told("# Git still says 1.5.0, so the next commit would ship it again."),
-        String::new(),
-    ];
+    let mut lines = Vec::from(script.opening.map(told));
+    lines.push(String::new());
     lines.extend(terminal::entry(entry, false, None));
     lines.extend([String::new(), format!("{} {title}", paint(BOLD, "pull request:")), String::new()]);
     lines.extend([told("# Someone merges it, and trueup looks again."), String::new()]);
@@ -51,26 +91,31 @@ pub async fn play(format: Format) -> Result<ExitCode, Error> {
     Ok(if after.is_complete() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn pass(checkout: &Path) -> Result<Pass, Error> {
-    let mut session = Session::new(Config::default(), Mode::Local, Some(checkout)).map_err(failed)?;
-    session.clusters = vec![Cluster::from_bytes("demo", CLUSTER, &session.config)];
+async fn pass(script: &Script, checkout: &Path) -> Result<Pass, Error> {
+    let mut config = Config::default();
+    config.detect.include = script.include.into();
+    let mut session = Session::new(config, Mode::Local, Some(checkout)).map_err(failed)?;
+    session.clusters = vec![Cluster::from_bytes("demo", script.cluster, &session.config)];
     Ok(reconcile(&session).await)
 }
 
 /// A repository that holds one file.
-struct Scratch(Repository);
+struct Scratch {
+    git: Repository,
+    file: &'static str,
+}
 
 impl Scratch {
-    fn new(directory: &Path) -> Result<Self, git2::Error> {
+    fn new(directory: &Path, file: &'static str) -> Result<Self, git2::Error> {
         let mut options = RepositoryInitOptions::new();
         options.external_template(false).initial_head("main").origin_url("https://github.com/acme/gitops.git");
-        Repository::init_opts(directory, &options).map(Self)
+        Repository::init_opts(directory, &options).map(|git| Self { git, file })
     }
 
-    fn commit(&self, message: &str, rollout: &[u8]) -> Result<(), git2::Error> {
-        let git = &self.0;
+    fn commit(&self, message: &str, content: &[u8]) -> Result<(), git2::Error> {
+        let git = &self.git;
         let mut app = git.treebuilder(None)?;
-        app.insert("rollout.yaml", git.blob(rollout)?, git2::FileMode::Blob.into())?;
+        app.insert(self.file, git.blob(content)?, git2::FileMode::Blob.into())?;
         let mut root = git.treebuilder(None)?;
         root.insert("cart", app.write()?, git2::FileMode::Tree.into())?;
         let author = Signature::new("Release CI", "ci@example.com", &Time::new(SHIPPED_AT, 0))?;

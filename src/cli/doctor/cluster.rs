@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Area, Check, Status};
 use crate::cluster::{self, Cluster, Live, Permission, Review, UNNAMED};
+use crate::config::Config;
 use crate::decide::Observation;
 use crate::model::text::{code, list};
 use crate::model::{Json, Kind, Object, RepoUrl};
@@ -30,7 +31,7 @@ pub async fn check(opened: Result<Cluster, cluster::Error>, to_serve: bool, apps
             checks.extend(live.token_expiries().map(|(name, end)| expiry(name, end, Timestamp::now())));
             let reviews = live.review(to_serve).await?;
             checks.extend(reviews.iter().map(answers));
-            checks.extend(definitions(live));
+            checks.extend(definitions(live, cluster.config()));
             checks.extend(reviews.iter().flat_map(|review| permissions(review, reviews.len() > 1)));
         }
         let seen = cluster.survey().await?;
@@ -98,9 +99,14 @@ fn answers(review: &Review) -> Check {
 }
 
 /// A cluster needs one kind of each sort, and no more.
-fn definitions(live: &Live) -> [Check; 2] {
+fn definitions(live: &Live, config: &Config) -> [Check; 2] {
     let sorts = [
-        (Vec::from_iter(detect::kinds()), "rollbacks", "Argo Rollouts, Flagger or Flux's helm-controller", ""),
+        (
+            Vec::from_iter(detect::detectors().filter(|it| it.is_wanted(config)).map(|it| it.kind())),
+            "rollbacks",
+            "Argo Rollouts, Flagger or Flux's helm-controller",
+            " For plain Deployments, add `--include stalled`.",
+        ),
         (APPS.into(), "apps", "Argo CD or Flux", " If Argo CD runs in another cluster, set `cluster.hub`."),
     ];
     sorts.map(|(kinds, sort, controllers, more)| {
@@ -157,7 +163,7 @@ fn instead(permission: &Permission, denied: &[String]) -> &'static str {
 }
 
 fn contents(cluster: &Cluster, seen: &Observation) -> Check {
-    let workloads = detect::workloads(&seen.objects, cluster.config()).count();
+    let workloads = detect::subjects(&seen.objects, cluster.config()).len();
     let apps = APPS.into_iter().flat_map(|kind| seen.objects.of(kind)).count();
     let message = format!("workloads in scope: {workloads}; apps: {apps}");
     match (workloads, apps) {

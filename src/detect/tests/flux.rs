@@ -222,7 +222,7 @@ fn once_events_expire_only_a_rollback_webhook_leaves_the_cause_in_doubt() {
 #[test]
 fn a_canary_is_retried_without_touching_its_template() {
     let mut story = canary();
-    let restart = incident(&story).restart;
+    let restart = incident(&story).restart.unwrap();
     assert_eq!((restart.target.kind.as_str(), restart.status), ("Canary", true));
     merge(&mut story[CANARY], restart.patch);
     assert!(matches!(finding(&story), Some(Finding::Live(Progress { analysis_began: None, paused: false, .. }))));
@@ -293,10 +293,47 @@ fn a_release_that_has_changed_since_is_stale() {
 #[test]
 fn a_release_is_live_from_its_reset_until_flux_has_handled_it() {
     let mut story = release();
-    let patch = incident(&story).restart.patch;
+    let patch = incident(&story).restart.unwrap().patch;
     let request = patch.at("/metadata/annotations")["reconcile.fluxcd.io/requestedAt"].clone();
     merge(&mut story[0], patch);
     assert!(matches!(finding(&story), Some(Finding::Live(_))));
     story[0]["status"]["lastHandledResetAt"] = request;
-    assert!(matches!(finding(&story), Some(Finding::RolledBack(_))));
+    assert!(matches!(finding(&story), Some(Finding::Failed(_))));
+}
+
+#[test]
+fn a_rolled_back_release_stays_so_while_its_dependency_is_not_ready() {
+    let (mut story, before) = (release(), incident(&release()).rollback);
+    story[0]["status"]["conditions"].as_array_mut().unwrap().remove(0);
+    merge(
+        &mut story[0]["status"]["conditions"][0],
+        json!({"reason": "DependencyNotReady", "message": "db is not ready"}),
+    );
+    let Incident { rollback, hold, .. } = incident(&story);
+    assert_eq!((rollback.fingerprint, rollback.at), (before.fingerprint, before.at));
+    assert!(hold.is_some() && rollback.merging[0].contains("db is not ready"));
+    story[0]["spec"]["upgrade"] = json!({"remediation": {"retries": 2}});
+    assert!(matches!(finding(&story), Some(Finding::Live(_))), "Flux has a try left");
+}
+
+#[test]
+fn a_release_that_differs_only_by_its_post_renderers_is_told_apart_by_them() {
+    let mut story = release();
+    merge(&mut story[0]["status"], json!({"lastAttemptedRevision": "1.9.0", "lastAttemptedConfigDigest": "sha256:aa"}));
+    assert_no_rollback(&story, "same chart version");
+    let [one, other] = ["1.5.0", "1.6.0"].map(|tag| {
+        story[0]["spec"]["postRenderers"] = json!([{"kustomize": {"images": [{"newTag": tag}]}}]);
+        incident(&story).rollback
+    });
+    assert!(
+        matches!(one.change, Change::Release { running, failed, workloads } if running == failed && workloads.len() == 1)
+    );
+    assert_ne!(one.fingerprint, other.fingerprint);
+}
+
+#[test]
+fn a_rollback_that_is_not_in_the_history_yet_is_no_refusal() {
+    let mut story = release();
+    story[0]["status"]["history"].as_array_mut().unwrap().remove(0);
+    assert_unsettled(&story, "not recorded");
 }

@@ -3,6 +3,9 @@
 mod causes;
 mod flux;
 mod rollouts;
+mod stalled;
+mod syncs;
+mod undone;
 
 use jiff::SignedDuration;
 use serde_json::json;
@@ -26,13 +29,13 @@ fn aborted() -> objects::Incident {
 fn finding(values: &[Value]) -> Option<Finding> {
     let objects: Objects = values.iter().cloned().map(Object::new).collect();
     let config = Config::default();
-    Context::new(&objects, "prod", later(60)).examine(workloads(&objects, &config).next().unwrap())
+    Context::new(&objects, "prod", &config, later(60)).examine(workloads(&objects, &config).next().unwrap())
 }
 
 #[track_caller]
 fn incident(values: &[Value]) -> Incident {
     match finding(values) {
-        Some(Finding::RolledBack(incident)) => *incident,
+        Some(Finding::Failed(incident)) => *incident,
         other => panic!("not rolled back: {other:?}"),
     }
 }

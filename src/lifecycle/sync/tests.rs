@@ -121,3 +121,15 @@ fn flux_is_asked_from_the_source_down_and_the_rollback_itself_is_no_reason() {
     let unreachable = changed(&suspended, 2, condition("Ready", "False", 1));
     assert!(obstacle(&unreachable).starts_with("`GitRepository flux/gitops` is not ready: `it broke`"));
 }
+
+#[test]
+fn an_app_whose_sync_failed_has_passed_once_it_has_synced_the_base() {
+    let ([_, application], [_, kustomization, _]) = (under_argo_cd(), under_flux());
+    let synced = changed(&[application], 0, json!({"status": {"sync": {"status": "Synced"}}}));
+    for values in [synced.clone(), [kustomization]] {
+        assert_eq!(evidence(&values).unwrap(), "is in sync with commit bd35197");
+    }
+    for status in [json!({"sync": {"revision": "0123"}}), json!({"operationState": {"phase": "Failed"}})] {
+        assert_eq!(evidence(&changed(&synced, 0, json!({"status": status}))), None);
+    }
+}

@@ -1,5 +1,7 @@
-//! Whole incidents with the real Argo Rollouts and Flagger controllers, where a variable names the program.
+//! Whole incidents with the real kube-controller-manager, and with Argo Rollouts and Flagger where a variable names
+//! the program.
 
 mod flagger;
+mod kubernetes;
 mod rollouts;
 mod stage;

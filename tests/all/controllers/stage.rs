@@ -47,7 +47,21 @@ impl Stage {
             return None;
         };
         let forge = Forge::gitea().filter(|_| tools::available(PROGRAMS))?;
-        let (kube, metrics) = (Kube::shared(), Arc::new(Mutex::new(VecDeque::from(metrics.to_vec()))));
+        let stage = Self::on(Kube::shared(), forge, program.into(), namespace, metrics);
+        let (kube, alive) = (stage.kube, Arc::downgrade(&stage.metrics));
+        std::thread::spawn(move || run_pods(kube, namespace, &alive));
+        Some(stage)
+    }
+
+    /// Nothing runs its pods.
+    pub fn on(
+        kube: &'static Kube,
+        forge: Forge,
+        program: PathBuf,
+        namespace: &'static str,
+        metrics: &[Metric],
+    ) -> Self {
+        let metrics = Arc::new(Mutex::new(VecDeque::from(metrics.to_vec())));
         let script = metrics.clone();
         let provider = Listener::http(move |request| {
             let mut script = script.lock().unwrap();
@@ -60,21 +74,8 @@ impl Stage {
                 Metric::Status(status) => Response::new(status, &json!("down")),
             })
         });
-        let alive = Arc::downgrade(&metrics);
-        std::thread::spawn(move || run_pods(kube, namespace, &alive));
         let (kubeconfig, repo, home) = (kube.kubeconfig(namespace), forge.create("gitops"), TempDir::new().unwrap());
-        Some(Self {
-            kube,
-            namespace,
-            provider,
-            kubeconfig,
-            program: program.into(),
-            controller: None,
-            metrics,
-            repo,
-            forge,
-            home,
-        })
+        Self { kube, namespace, provider, kubeconfig, program, controller: None, metrics, repo, forge, home }
     }
 
     /// The controller gets no environment but this cluster's kubeconfig.

@@ -78,6 +78,11 @@ impl Kube {
         kube
     }
 
+    /// Runs a program for as long as the server, with one flag on each line.
+    pub fn run_beside(&self, program: &str, flags: &str) {
+        self.servers.lock().unwrap().insert(1, keep(program, flags, self.home()));
+    }
+
     /// Kills the API server, and returns once another is ready on the same data. Not for the shared one.
     pub fn restart(&self) {
         let mut servers = self.servers.lock().unwrap();

@@ -1,0 +1,158 @@
+//! Why the containers of a pod that has a node are not ready. Logs and termination messages are never read.
+
+use serde_json::Value;
+
+use super::Update;
+use super::faults::{Blame, Fault};
+use crate::detect::Context;
+use crate::detect::read::{Event, condition, number, time};
+use crate::model::text::code;
+use crate::model::{Image, Json, Object};
+
+/// What registries and container runtimes say, in lower case.
+const NO_SUCH_IMAGE: &[&str] =
+    &["not found", "notfound", "manifest unknown", "name unknown", "no match for platform", "no matching manifest"];
+const DENIED: &[&str] =
+    &["unauthorized", "denied", "forbidden", "authorization failed", "does not exist", "no such host"];
+const OUTAGE: &[&str] = &[
+    "timeout",
+    "deadline exceeded",
+    "connection refused",
+    "connection reset",
+    "too many requests",
+    "toomanyrequests",
+    "qps exceeded",
+    "service unavailable",
+    "bad gateway",
+    "internal server error",
+    "no space left",
+];
+
+/// None when no container shows what is wrong.
+pub fn judge(pod: &Object, events: &[Event], update: &Update, context: &Context) -> Option<Fault> {
+    let statuses = pod.items("/status/initContainerStatuses").iter().chain(pod.items("/status/containerStatuses"));
+    // A pod that was ready a moment ago is not what has held the update up.
+    let unready_since = time(condition(pod, "Ready"), "/lastTransitionTime");
+    let was_just_ready =
+        unready_since.is_some_and(|since| context.now.duration_since(since) < context.config.detect.grace.signed());
+    let faults: Vec<_> = (statuses.filter(|status| !status.flag("/ready")))
+        .filter_map(|status| {
+            let name = status.text("/name")?;
+            let fault = of_container(status, events, update, was_just_ready)?;
+            Some(match container(&update.failed, name) {
+                Some(_) => Fault { evidence: vec![describe(pod, status)], ..fault },
+                None => Fault::new(Blame::Cluster, format!("{}, and that container was injected", fault.summary)),
+            })
+        })
+        .collect();
+    // An injected proxy that is down takes the release's own containers with it.
+    let outside = faults.iter().position(|fault| fault.blame == Blame::Cluster);
+    let worst = || (0..faults.len()).rev().max_by_key(|index| faults[*index].blame);
+    let chosen = outside.or_else(worst);
+    chosen.and_then(|index| faults.into_iter().nth(index)).or_else(|| of_mount(events))
+}
+
+fn of_container(status: &Value, events: &[Event], update: &Update, was_just_ready: bool) -> Option<Fault> {
+    let name = status.text("/name")?;
+    let message = status.text("/state/waiting/message").unwrap_or_default();
+    let quoting =
+        |blame, what: &str| Some(Fault::quoting(blame, &format!("the new container {} {what}", code(name)), message));
+    let saying = |blame, what: &str| Some(Fault::new(blame, format!("the new container {} {what}", code(name))));
+    let waiting = status.text("/state/waiting/reason");
+    match waiting {
+        Some("ErrImagePull" | "ImagePullBackOff") => return Some(of_pull(name, message, events, update)),
+        Some("InvalidImageName") => return quoting(Blame::Release, "has no valid image name"),
+        Some("CreateContainerConfigError" | "CreateContainerError") => {
+            let is_slow = ["timed out", "deadline exceeded", "is reserved"].iter().any(|text| message.contains(text));
+            return quoting(if is_slow { Blame::Cluster } else { Blame::Release }, "cannot be set up");
+        }
+        _ => {}
+    }
+    let ended = last_end(status);
+    // These are what a restart of the node leaves.
+    let by_node = matches!(ended.text("/reason"), Some("Unknown" | "ContainerStatusUnknown"));
+    let keeps_ending = waiting == Some("CrashLoopBackOff")
+        || (ended.is_object() && !by_node && number(status, "/restartCount") > Some(0));
+    let probe = events.iter().rfind(|event| event.reason == "Unhealthy");
+    if keeps_ending {
+        let how = match (ended.text("/reason"), number(ended, "/exitCode")) {
+            (Some("OOMKilled"), _) => "keeps running out of memory".into(),
+            _ if probe.is_some_and(|probe| !probe.message.starts_with("Readiness")) => {
+                "keeps failing a probe that restarts it".into()
+            }
+            (_, Some(exit_code)) => format!("keeps exiting with code {exit_code}"),
+            _ => "keeps exiting".into(),
+        };
+        saying(Blame::Release, &how)
+    } else if !status.at("/state/running").is_object() {
+        None
+    } else if status["started"] == false
+        || update.failed.items("/spec/initContainers").iter().any(|it| it["name"] == name)
+    {
+        saying(Blame::Unclear, "is still starting")
+    } else if was_just_ready {
+        saying(Blame::Unclear, "has only just stopped being ready")
+    } else {
+        saying(Blame::Release, "does not pass its readiness probe")
+    }
+}
+
+fn of_pull(name: &str, message: &str, events: &[Event], update: &Update) -> Fault {
+    let [old, new] =
+        [&update.running, &update.failed].map(|template| container(template, name).and_then(|it| it.text("/image")));
+    let image = new.unwrap_or_default();
+    // While it backs off, an older kubelet gives the cause only in an Event.
+    let event =
+        events.iter().rfind(|event| event.message.starts_with("Failed to pull") && event.message.contains(image));
+    let message = event.map_or(message, |event| event.message);
+    let answer = message.replace(image, "").to_lowercase();
+    let says = |texts: &[&str]| texts.iter().any(|text| answer.contains(text));
+    let is_elsewhere = old.map(|old| Image::parse(old).name) != Some(Image::parse(image).name)
+        || update.running.at("/spec/imagePullSecrets") != update.failed.at("/spec/imagePullSecrets");
+    let (blame, what) = if says(OUTAGE) || (says(DENIED) && !is_elsewhere) {
+        (Blame::Cluster, "the registry does not serve the image")
+    } else if says(DENIED) {
+        (Blame::Release, "the release asks for an image in a way that the registry does not accept")
+    } else if says(NO_SUCH_IMAGE) && old == new {
+        (Blame::Cluster, "the registry has lost an image that the release did not change")
+    } else if says(NO_SUCH_IMAGE) {
+        (Blame::Release, "the new image does not exist")
+    } else {
+        (Blame::Unclear, "an image cannot be pulled")
+    };
+    Fault::quoting(blame, what, message)
+}
+
+fn of_mount(events: &[Event]) -> Option<Fault> {
+    let is_missing = |message: &str| {
+        let names_config = message.contains("configmap \"") || message.contains("secret \"");
+        (names_config && message.contains("not found")) || message.contains("references non-existent")
+    };
+    let event = events.iter().rfind(|event| event.reason == "FailedMount" && is_missing(event.message))?;
+    Some(Fault::quoting(Blame::Release, "a new pod mounts something that does not exist", event.message))
+}
+
+fn container<'a>(template: &'a Value, name: &str) -> Option<&'a Value> {
+    let mut all = template.items("/spec/initContainers").iter().chain(template.items("/spec/containers"));
+    all.find(|container| container["name"] == name)
+}
+
+fn last_end(status: &Value) -> &Value {
+    Some(status.at("/state/terminated")).filter(|it| it.is_object()).unwrap_or(status.at("/lastState/terminated"))
+}
+
+fn describe(pod: &Object, status: &Value) -> String {
+    let state =
+        status.text("/state/waiting/reason").map_or("not ready".into(), |reason| format!("in {}", code(reason)));
+    let name = code(status.text("/name").unwrap_or_default());
+    let mut text = format!("In pod {}, the container {name} is {state}.", code(pod.name()));
+    if let Some(exit_code) = number(last_end(status), "/exitCode") {
+        let reason = last_end(status).text("/reason").map(|reason| format!(" ({})", code(reason))).unwrap_or_default();
+        let restarts = match number(status, "/restartCount").unwrap_or(0) {
+            1 => "once".into(),
+            count => format!("{count} times"),
+        };
+        text += &format!(" It last exited with code {exit_code}{reason}, and has been restarted {restarts}.");
+    }
+    text
+}

@@ -1,0 +1,120 @@
+//! Syncs of Argo CD and of Flux that failed.
+
+use super::stalled::*;
+use super::*;
+use crate::model::CommitId;
+
+fn commit(digit: char) -> String {
+    digit.to_string().repeat(40)
+}
+
+fn a_to_b() -> Change {
+    Change::Revisions { good: vec![CommitId(commit('a'))], failed: vec![CommitId(commit('b'))] }
+}
+
+fn application(resource: Value, operation: Value) -> Vec<Value> {
+    let mut app = aborted().application;
+    let result = json!({"revision": commit('b'), "resources": [resource]});
+    let state =
+        json!({"phase": "Failed", "startedAt": later(-6), "finishedAt": AT, "retryCount": 5, "syncResult": result});
+    merge(&mut app["status"], json!({"history": [{"revision": commit('a')}], "operationState": state}));
+    merge(&mut app["status"]["operationState"], operation);
+    vec![app]
+}
+
+fn hook() -> Value {
+    json!({"kind": "Job", "name": "migrate", "hookType": "PreSync", "hookPhase": "Failed", "message": "backoff limit"})
+}
+
+fn rejected(kind: &str, message: &str) -> Value {
+    json!({"kind": kind, "name": "cart", "status": "SyncFailed", "hookPhase": "Failed", "message": message})
+}
+
+#[test]
+fn a_failed_hook_or_manifest_names_both_revisions() {
+    for (resource, words) in
+        [(hook(), "`PreSync` hook `Job migrate` failed"), (rejected("Service", "bad port"), "bad port")]
+    {
+        let story = application(resource, json!({}));
+        assert_eq!(failure(&story).rollback.change, a_to_b());
+        assert_outcome(&story, "revert:", words);
+        assert!(matches!(findings_at(&story, 1)[..], [Finding::Pending { .. }]));
+    }
+    assert!(!outcome(&application(rejected("Secret", "bad value hunter2"), json!({}))).contains("hunter2"));
+}
+
+#[test]
+fn a_later_commit_that_fails_too_is_the_same_failure() {
+    let [first, second] =
+        ['b', 'c'].map(|it| failure(&application(hook(), json!({"syncResult": {"revision": commit(it)}}))));
+    assert_eq!(first.rollback.fingerprint, second.rollback.fingerprint);
+}
+
+#[test]
+fn a_sync_that_retries_counts_only_if_it_never_ends_and_must_then_be_stopped() {
+    let retrying = |limit: i32| json!({"phase": "Running", "operation": {"retry": {"limit": limit}}});
+    assert_eq!(listed(&application(hook(), retrying(9))), None);
+    let mut of_a_rollout = aborted().objects();
+    of_a_rollout[APP] = application(json!({"kind": "Rollout", "hookPhase": "Failed"}), retrying(-1)).remove(0);
+    for story in [application(hook(), retrying(-1)), of_a_rollout] {
+        assert!(failure(&story).rollback.merging.last().unwrap().contains("`argocd app terminate-op argocd/shop`"));
+    }
+}
+
+#[test]
+fn a_sync_that_says_nothing_against_a_commit_is_not_reverted() {
+    let at = |revision: &str| json!({"syncResult": {"revision": revision}});
+    for (story, start, words) in [
+        (application(rejected("Service", "failed calling webhook"), json!({})), "skip", "no fault"),
+        (application(hook(), json!({"message": "Operation terminated"})), "skip", "stopped"),
+        (application(hook(), at(&commit('a'))), "skip", "same revision"),
+        (application(hook(), at("2.0.0")), "skip", "version of a chart"),
+        (application(hook(), json!({"operation": {"sync": {"dryRun": true}}})), "nothing", ""),
+        (application(json!({"kind": "Deployment", "hookPhase": "Failed"}), json!({})), "nothing", ""),
+    ] {
+        assert_outcome(&story, start, words);
+    }
+    for change in [
+        json!({"status": {"sync": {"status": "Synced"}}}),
+        json!({"spec": {"destination": {"server": "https://other"}}}),
+    ] {
+        let mut story = application(hook(), json!({}));
+        merge(&mut story[0], change);
+        assert_eq!(listed(&story), None);
+    }
+}
+
+fn kustomization(reason: &str, message: &str) -> Vec<Value> {
+    let [applied, attempted] = ['a', 'b'].map(|digit| format!("main@sha1:{}", commit(digit)));
+    let status = json!({
+        "lastAppliedRevision": applied, "lastAttemptedRevision": attempted,
+        "conditions": [{"type": "Ready", "status": "False", "reason": reason, "message": message, "lastTransitionTime": later(59)}],
+        "history": [{"firstReconciled": AT, "metadata": {"revision": attempted}}],
+    });
+    vec![objects::object(
+        "kustomize.toolkit.fluxcd.io/v1",
+        "Kustomization",
+        "flux-system",
+        "shop",
+        json!({"status": status}),
+    )]
+}
+
+#[test]
+fn a_kustomization_fails_from_its_first_attempt_unless_a_workload_answers_for_it() {
+    let rollback =
+        failure(&kustomization("ReconciliationFailed", "Service/shop/cart dry-run failed (Invalid)")).rollback;
+    assert_eq!((rollback.change, rollback.at), (a_to_b(), AT));
+    for (reason, message, start) in [
+        ("HealthCheckFailed", "failed early due to stalled resources: [Job/shop/migrate status: 'Failed']", "revert:"),
+        (
+            "HealthCheckFailed",
+            "timeout waiting for: [Job/shop/a status: 'InProgress', Deployment/shop/cart status: 'InProgress']",
+            "nothing",
+        ),
+        ("ReconciliationFailed", "dry-run failed (InternalError): failed calling webhook", "skip"),
+        ("DependencyNotReady", "dependency 'flux-system/base' is not ready", "nothing"),
+    ] {
+        assert_outcome(&kustomization(reason, message), start, "");
+    }
+}
