@@ -12,6 +12,7 @@ mod backoff;
 mod cluster;
 mod forge;
 mod git;
+mod leftovers;
 mod process;
 mod render;
 

@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
@@ -11,6 +10,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+
+use crate::leftovers;
 
 const MOST_ERROR_BYTES: u64 = 64 << 10;
 
@@ -66,19 +67,18 @@ pub fn find(program: &Path) -> Option<PathBuf> {
 impl Process<'_> {
     /// Its standard output. Whatever it started ends with it.
     pub fn run(&self) -> Result<Vec<u8>, Error> {
-        let mut child = Command::new(find(self.program).ok_or(Error::Missing)?)
+        let mut command = Command::new(find(self.program).ok_or(Error::Missing)?);
+        command
             .args(self.arguments)
             .current_dir(self.directory)
             .env_clear()
             .envs(self.environment.iter().map(|(name, value)| (name, value)))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0)
-            .spawn()?;
+            .stderr(Stdio::piped());
+        let mut child = leftovers::spawn(&mut command)?;
         let watched = self.watch(&mut child);
-        // The child is not reaped yet, so the group's id cannot have passed to another process.
-        let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+        leftovers::kill(&child);
         let _ = child.kill();
         let status = child.wait()?;
         match watched? {

@@ -18,11 +18,13 @@ use std::process::ExitCode;
 
 use args::{Cli, Command, Format, PassArgs, Scope};
 use clap::{CommandFactory, Parser};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
-use crate::cluster;
 use crate::config::{self, Config, Override};
 use crate::reconcile::{Mode, Session, reconcile};
 use crate::report::{Pass, Templates, terminal};
+use crate::{cluster, leftovers};
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -48,13 +50,47 @@ pub fn main() -> ExitCode {
     let result = console::start_logging(matches!(command, Command::Serve(_)))
         .and_then(|()| tokio::runtime::Runtime::new().map_err(failed))
         .and_then(|runtime| {
-            let result = runtime.block_on(execute(command));
+            let result = runtime.block_on(until_stopped(command));
+            leftovers::clear();
             runtime.shutdown_background();
             result
         });
     result.unwrap_or_else(|error| {
         console::complain(&error);
         ExitCode::from(if matches!(error, Error::Usage(_)) { 2 } else { 1 })
+    })
+}
+
+/// The tools run in process groups of their own, so a signal that ended trueup at once would leave them running.
+async fn until_stopped(command: Command) -> Result<ExitCode, Error> {
+    if matches!(command, Command::Serve(_)) {
+        return execute(command).await;
+    }
+    let (stop, stopping) = (stop_signal()?, CancellationToken::new());
+    let work = stopping.clone().run_until_cancelled_owned(execute(command));
+    // A command may block its own thread, as when it reads standard input, so another thread listens.
+    tokio::spawn(async move {
+        let number = stop.await;
+        stopping.cancel();
+        leftovers::clear();
+        std::process::exit(128 + number)
+    });
+    match work.await {
+        Some(result) => result,
+        None => std::future::pending().await,
+    }
+}
+
+/// Waits for SIGTERM or SIGINT, and gives its number.
+fn stop_signal() -> Result<impl Future<Output = i32> + Send, Error> {
+    let kinds = [SignalKind::terminate(), SignalKind::interrupt()];
+    let [terminate, interrupt] = kinds.map(|kind| signal(kind).map_err(failed));
+    let (mut terminate, mut interrupt) = (terminate?, interrupt?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => kinds[0].as_raw_value(),
+            _ = interrupt.recv() => kinds[1].as_raw_value(),
+        }
     })
 }
 

@@ -4,10 +4,10 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
+use futures::FutureExt;
 
 use super::args::{ForgeArgs, RetryArgs, Scope, flag};
-use super::{Error, failed, settings, usage};
+use super::{Error, failed, settings, stop_signal, usage};
 use crate::reconcile::{Mode, Session};
 use crate::{cluster, serve};
 
@@ -32,14 +32,7 @@ pub async fn run(ServeArgs { scope, forge, retry, listen, dry_run }: ServeArgs) 
     if scope.snapshot.is_some() {
         return Err(usage("`serve` watches a live cluster; give the snapshot to `trueup run` instead"));
     }
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate()).map_err(failed)?, signal(SignalKind::interrupt()).map_err(failed)?);
-    let stop = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
+    let stop = stop_signal()?.map(drop);
     let flags = forge.overrides().chain(retry.overrides()).chain(flag("listen", "serve.listen", listen));
     let mode = if dry_run { Mode::DryRun } else { Mode::Write };
     let mut session = Session::new(settings(&scope, flags)?, mode, None).map_err(usage)?;

@@ -15,6 +15,8 @@ pub struct ServeConfig {
     pub listen: SocketAddr,
     /// The longest time between two passes, and between two readings of the open pull requests.
     pub resync: Duration,
+    /// How long the work on one repository may take before it is dropped and begun again.
+    pub deadline: Duration,
     /// How long work under way may go on after SIGTERM.
     pub drain: Duration,
     /// Warn on other pull requests that would ship a version that was rolled back.
@@ -43,6 +45,7 @@ impl Default for ServeConfig {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 8080).into(),
             resync: Duration::seconds(5 * 60),
+            deadline: Duration::seconds(15 * 60),
             drain: Duration::seconds(25),
             check: true,
             webhook_secret_file: None,

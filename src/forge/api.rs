@@ -1,8 +1,9 @@
 //! One HTTP call to the forge's API: its deadline, its limits and the meaning of its failure.
 
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
-use http::header::{ACCEPT, AUTHORIZATION, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, ETAG, IF_NONE_MATCH, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use octocrab::Octocrab;
@@ -13,6 +14,7 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::Error;
+use super::etags::{Etags, Tagged};
 use crate::backoff::{Backoff, Failure};
 use crate::config::{Config, ForgeKind};
 use crate::git::network::{self, Network};
@@ -20,6 +22,8 @@ use crate::git::{SetupError, Site};
 use crate::model::text::code;
 
 const LARGEST_REPLY_MIB: usize = 64;
+/// GitHub's longest limit is by the hour.
+const LONGEST_LIMIT: Duration = Duration::from_secs(3600);
 pub const GRAPHQL: &str = "/graphql";
 
 pub struct Api {
@@ -31,6 +35,11 @@ pub struct Api {
     timeout: Duration,
     network: Network,
     client: OnceCell<Octocrab>,
+    etags: Etags,
+    /// When the last rate limit ends.
+    not_before: Mutex<Option<Instant>>,
+    /// For a rate limit that does not say.
+    usual_limit: Duration,
 }
 
 pub struct Call {
@@ -56,7 +65,9 @@ impl Call {
 pub struct Reply {
     pub status: u16,
     pub headers: HeaderMap,
-    body: Vec<u8>,
+    /// The body is that of the last such call, and the headers say nothing of it.
+    pub is_unchanged: bool,
+    body: Arc<[u8]>,
     call: String,
 }
 
@@ -91,11 +102,21 @@ impl Api {
             timeout: config.forge.timeout.std(),
             network,
             client: OnceCell::new(),
+            etags: Etags::default(),
+            not_before: Mutex::default(),
+            usual_limit: config.backoff.rate_limit_wait.std(),
         })
     }
 
-    /// Sends the call once. Any status but a success is an error.
+    pub fn not_before(&self) -> Option<Instant> {
+        self.not_before.lock().unwrap_or_else(PoisonError::into_inner).filter(|end| *end > Instant::now())
+    }
+
+    /// Sends the call once, unless the forge has asked for a pause. Any status but a success is an error.
     pub async fn send(&self, call: &Call, bearer: Option<&SecretString>) -> Result<Reply, Error> {
+        if let Some(end) = self.not_before() {
+            return Err(Error::Paused { call: call.name.clone(), left: end.saturating_duration_since(Instant::now()) });
+        }
         let Ok(reply) = tokio::time::timeout(self.timeout, self.exchange(call, bearer)).await else {
             let reason = "the forge did not answer within `forge.timeout`".into();
             return Err(Error::Connection { call: call.name.clone(), reason, failure: Failure::Transient });
@@ -116,6 +137,11 @@ impl Api {
         }
         let status = errors.iter().find_map(graphql_status).filter(|_| succeeded).unwrap_or(reply.status);
         let failure = Failure::of_http(status, &reply.headers, &message, jiff::Timestamp::now());
+        if let Failure::RateLimited(asked) = failure {
+            let end = Instant::now() + asked.unwrap_or(self.usual_limit).min(LONGEST_LIMIT);
+            let mut not_before = self.not_before.lock().unwrap_or_else(PoisonError::into_inner);
+            *not_before = not_before.max(Some(end));
+        }
         Err(Error::Status { call: reply.call, status, message: code(message), failure })
     }
 
@@ -127,7 +153,7 @@ impl Api {
             failure: Failure::of_connection(error),
         };
         let client = self.client.get_or_try_init(|| async { self.build() }).await;
-        let failure = Failure::Permanent;
+        let failure = Failure::Transient;
         let client = client.map_err(|why| Error::Connection { call: call.name.clone(), reason: code(why), failure })?;
         let address = if call.path == GRAPHQL { self.graphql.clone() } else { format!("{}{}", self.rest, call.path) };
         let mut request = http::Request::builder().method(&call.method).uri(address);
@@ -138,17 +164,33 @@ impl Api {
             header.set_sensitive(true);
             request = request.header(AUTHORIZATION, header);
         }
+        let known = self.etags.get(&call.path).filter(|_| call.method == Method::GET);
+        if let Some(known) = &known {
+            request = request.header(IF_NONE_MATCH, &known.tag);
+        }
         let request = client.build_request(request, call.body.as_ref()).map_err(|error| lost(&error))?;
         // octocrab follows redirects, as to a renamed repository, and drops the credentials when the origin changes.
         let (head, body) = client.execute(request).await.map_err(|error| lost(&error))?.into_parts();
-        let body = match Limited::new(body, LARGEST_REPLY_MIB << 20).collect().await {
-            Ok(body) => body.to_bytes().into(),
+        let body: Arc<[u8]> = match Limited::new(body, LARGEST_REPLY_MIB << 20).collect().await {
+            Ok(body) => body.to_bytes()[..].into(),
             Err(error) if error.is::<LengthLimitError>() => {
                 return Err(unfit(format!("it is over {LARGEST_REPLY_MIB} MiB")));
             }
             Err(error) => return Err(lost(&*error)),
         };
-        Ok(Reply { status: head.status.as_u16(), headers: head.headers, body, call: call.name.clone() })
+        let (status, call_name) = (head.status.as_u16(), call.name.clone());
+        match (status, known, head.headers.get(ETAG)) {
+            (304, Some(known), _) => {
+                let body = known.body.clone();
+                self.etags.keep(&call.path, known);
+                return Ok(Reply { status: 200, headers: head.headers, is_unchanged: true, body, call: call_name });
+            }
+            (200, _, Some(tag)) if call.method == Method::GET => {
+                self.etags.keep(&call.path, Tagged { tag: tag.clone(), body: body.clone() });
+            }
+            _ => {}
+        }
+        Ok(Reply { status, headers: head.headers, is_unchanged: false, body, call: call_name })
     }
 
     /// Credentials are set call by call, because an App has different ones for each repository.

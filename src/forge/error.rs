@@ -1,5 +1,7 @@
 //! What goes wrong with a forge, and what a person can do about it.
 
+use std::time::Duration;
+
 use crate::backoff::Failure;
 use crate::git;
 
@@ -23,6 +25,8 @@ pub enum Error {
     Connection { call: String, reason: String, failure: Failure },
     #[error("{call} was answered with {status}: {message}")]
     Status { call: String, status: u16, message: String, failure: Failure },
+    #[error("{call} was not sent, because the forge's rate limit lasts another {}s", left.as_secs() + 1)]
+    Paused { call: String, left: Duration },
     #[error("the reply to {call} makes no sense: {reason}")]
     Reply { call: String, reason: String },
     #[error(transparent)]
@@ -33,6 +37,7 @@ impl Error {
     pub fn failure(&self) -> Failure {
         match self {
             Self::Connection { failure, .. } | Self::Status { failure, .. } => *failure,
+            Self::Paused { left, .. } => Failure::RateLimited(Some(*left)),
             Self::Git(error) => error.failure(),
             _ => Failure::Permanent,
         }
@@ -87,7 +92,7 @@ impl Error {
             }
             Self::Connection { .. } => "Check `forge.url`, the network and the proxy, then run trueup again.",
             Self::Reply { .. } => "Check that `forge.kind` and `forge.url` describe your forge.",
-            Self::Status { failure: Failure::RateLimited(_), .. } => {
+            Self::Paused { .. } | Self::Status { failure: Failure::RateLimited(_), .. } => {
                 "Run trueup again once the rate limit ends, or give it credentials of its own."
             }
             Self::Status { failure: Failure::Transient, .. } => "Run trueup again once the forge has recovered.",

@@ -6,6 +6,7 @@ mod api;
 mod app;
 mod credentials;
 mod error;
+mod etags;
 mod gitea;
 mod github;
 mod rest;
@@ -15,6 +16,7 @@ mod types;
 mod wire;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -48,6 +50,9 @@ pub trait Forge: Send + Sync {
     fn site(&self) -> &Site;
 
     fn credential(&self) -> Credential;
+
+    /// When the rate limit ends, while there is one. Until then no call is sent.
+    fn not_before(&self) -> Option<Instant>;
 
     /// The same credentials, for `git::Client::new`.
     fn tokens(&self) -> Arc<dyn git::Tokens>;

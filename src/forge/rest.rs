@@ -110,6 +110,8 @@ impl Repository<'_> {
             let header = |name| reply.headers.get(name).and_then(|value| value.to_str().ok());
             let more = !items.is_empty()
                 && match (header("link"), header("x-total-count").and_then(|total| total.parse().ok())) {
+                    // A page can stay as it was while another is added after it.
+                    _ if reply.is_unchanged => true,
                     (Some(link), _) => link.contains("rel=\"next\""),
                     // Gitea's timeline gives the size of the page as its total.
                     _ if path.ends_with("/timeline") => true,
@@ -144,7 +146,9 @@ impl Repository<'_> {
             };
             let failure = if is_race(&error) { Failure::Transient } else { error.failure() };
             // Any server error may have come after the work was done.
-            unanswered |= error.is_transient() && error.status().is_none_or(|status| status >= 500);
+            unanswered |= !matches!(error, Error::Paused { .. })
+                && error.is_transient()
+                && error.status().is_none_or(|status| status >= 500);
             if failure == Failure::Transient
                 && let Some(found) = look().await?
             {

@@ -17,6 +17,7 @@ use tempfile::{NamedTempFile, TempDir};
 use super::Error;
 use super::objects::Objects;
 use crate::config::GitConfig;
+use crate::leftovers::Directory;
 
 /// Each fetch adds a pack and an index, and each lookup may try them all.
 const MOST_PACK_FILES: usize = 256;
@@ -74,7 +75,7 @@ pub struct Store {
     pub objects: Objects,
     path: PathBuf,
     _lock: Option<File>,
-    _temporary: Option<TempDir>,
+    _temporary: Option<Directory>,
 }
 
 impl Store {
@@ -99,12 +100,11 @@ impl Store {
     }
 
     pub fn temporary() -> Result<Self, Error> {
-        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let temporary = tempfile::Builder::new().prefix("trueup-git-").permissions(private).tempdir()?;
+        let temporary = Directory::new("trueup-git-")?;
         Self::at(temporary.path().into(), None, Some(temporary))
     }
 
-    fn at(path: PathBuf, lock: Option<File>, temporary: Option<TempDir>) -> Result<Self, Error> {
+    fn at(path: PathBuf, lock: Option<File>, temporary: Option<Directory>) -> Result<Self, Error> {
         fs::create_dir_all(path.join("objects/pack"))?;
         fs::create_dir_all(path.join("scratch"))?;
         Ok(Self { objects: Objects::open(&path.join("objects"))?, path, _lock: lock, _temporary: temporary })

@@ -5,7 +5,7 @@
 
 use std::cell::RefCell;
 use std::io::{self, Cursor, Read, Write};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use git2::transport::{Service, SmartSubtransport, SmartSubtransportStream, Transport};
@@ -131,9 +131,14 @@ fn check(response: Response, expected: &str) -> Result<Response, Error> {
 
 /// Waits on any thread, inside a runtime or not, while a thread of our own drives the sockets and timers.
 pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T, Error> {
-    static RUNTIME: OnceLock<io::Result<Runtime>> = OnceLock::new();
-    let start = || tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
-    let runtime = RUNTIME.get_or_init(start).as_ref().map_err(|error| Error::permanent(error.to_string()))?;
+    static RUNTIME: Mutex<Option<Runtime>> = Mutex::new(None);
+    let runtime = match &mut *lock(&RUNTIME) {
+        Some(runtime) => runtime.handle().clone(),
+        none => {
+            let started = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+            none.insert(started.map_err(|error| Error::transient(error.to_string()))?).handle().clone()
+        }
+    };
     let _inside = runtime.enter();
     Ok(futures::executor::block_on(tokio::task::unconstrained(future)))
 }

@@ -17,7 +17,7 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Network {
     authorities: Vec<Certificate>,
     proxy: Option<Proxy>,
-    client: OnceLock<Result<Client, String>>,
+    client: OnceLock<Client>,
 }
 
 impl Network {
@@ -46,7 +46,9 @@ impl Network {
                 .tls_certs_merge(self.authorities.clone());
             self.proxy.iter().cloned().fold(builder, |builder, proxy| builder.proxy(proxy)).build()
         };
-        self.client.get_or_init(|| build().map_err(|error| root_cause(&error))).clone()
+        // A build that fails, as when no descriptor is free, is tried again by the next call.
+        let client = self.client.get().cloned().map_or_else(build, Ok).map_err(|error| root_cause(&error))?;
+        Ok(self.client.get_or_init(|| client).clone())
     }
 }
 

@@ -192,7 +192,7 @@ impl Remote {
     fn connect<T>(&self, work: impl Fn(&str, Instant) -> Result<T, Error>) -> Result<T, Error> {
         let deadline = Instant::now() + self.client.config.timeout.std();
         let over_http = |url: &Url, token| {
-            let client = self.client.network.client().map_err(|error| Error::permanent(code(error)))?;
+            let client = self.client.network.client().map_err(|error| Error::transient(code(error)))?;
             Session::new(client, url.clone(), token, deadline).serve(|| work(http::ADDRESS, deadline))
         };
         match (&self.route, &self.client.tokens) {

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use git2::{ObjectType, Oid};
+use tokio_util::sync::CancellationToken;
 
 use super::local::Local;
 use super::mirror::Mirror;
@@ -17,6 +18,8 @@ use crate::model::{Bytes, Checkout, Commit, CommitId, EntryKind, Git, Refusal, R
 
 /// Cheap to make, and safe to share between threads. Its methods block.
 pub struct Repositories {
+    /// Once it is cancelled, every read of a server's repository fails at once.
+    pub abandoned: CancellationToken,
     pub(super) client: Arc<Client>,
     local: Option<Local>,
     mirrors: Mutex<HashMap<String, Arc<Mirror>>>,
@@ -41,7 +44,13 @@ impl Reader<'_> {
 impl Repositories {
     /// A new pass, which lists each repository anew.
     pub fn new(client: &Arc<Client>) -> Self {
-        Self { client: client.clone(), local: None, mirrors: Mutex::default(), resolved: Mutex::default() }
+        Self {
+            abandoned: CancellationToken::new(),
+            client: client.clone(),
+            local: None,
+            mirrors: Mutex::default(),
+            resolved: Mutex::default(),
+        }
     }
 
     /// Lets this checkout stand for the repository that its `origin` names.
@@ -87,6 +96,9 @@ impl Repositories {
     }
 
     pub(super) fn mirror(&self, repo: &RepoUrl) -> Result<Arc<Mirror>, Error> {
+        if self.abandoned.is_cancelled() {
+            return Err(Error::permanent("nobody waits for it any more"));
+        }
         let identity = self.identity(repo);
         let mut mirrors = lock(&self.mirrors);
         if let Some(mirror) = mirrors.get(&identity) {

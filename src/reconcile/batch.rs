@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicUsize;
 
 use futures::{StreamExt, stream};
 
-use super::idle::{self, Recall};
+use super::idle::{self, Recall, Remembered};
 use super::outcome::Outcome;
 use super::publish::Fate;
 use super::reading::{Found, Reading, Workload};
@@ -33,6 +33,8 @@ pub struct Batch<'a> {
 pub struct Worked {
     /// Only this batch's part of it.
     pub pass: Pass,
+    /// For the next work on the same batch.
+    pub remembered: Option<Arc<Remembered>>,
 }
 
 /// One try at proving and publishing, on one view of git.
@@ -66,24 +68,28 @@ impl Batch<'_> {
         self.members.iter().filter_map(|member| self.readings.sources.get(member)).flatten().cloned().collect()
     }
 
+    /// Whether some of its rollbacks read these repositories, and some do not.
+    pub fn can_go_without(&self, repositories: &BTreeSet<RepoUrl>) -> bool {
+        let mut sources = self.members.iter().filter_map(|member| self.readings.sources.get(member));
+        self.members.is_disjoint(&self.held_up) && sources.any(|sources| sources.is_disjoint(repositories))
+    }
+
     pub async fn work(&self, session: &Session, git: Arc<Repositories>, recall: &Recall) -> Worked {
         let (mut readings, mut outcome, mut again) = (self.readings.all.clone(), Outcome::default(), Again::default());
-        let (mut git, mut may_split) = (Some(git), true);
+        let (mut git, mut may_split, mut remembered) = (Some(git), true, None);
         for number in 0..ROUNDS {
             let git = git.take().unwrap_or_else(|| session.repositories());
-            let mut known = match recall {
-                Recall::Markers if number == 0 => idle::from_markers(session, self, &git).await,
-                _ => BTreeMap::new(),
-            };
-            let is_due = |member: &Member| self.members.contains(member) || again.guests.contains(member);
-            for workload in readings.iter_mut().flat_map(|reading| reading.workloads.values_mut()) {
-                workload.found = match workload.to_revert() {
-                    Some((member, _)) if is_due(&member) => known.remove(&member),
-                    Some(_) => Some(Found::Elsewhere),
-                    None => None,
-                };
+            match recall {
+                Recall::Markers if number == 0 => {
+                    let known = idle::from_markers(session, self, &git).await;
+                    self.find(session, &git, &mut readings, &again, &known).await;
+                }
+                Recall::Memory(last) => {
+                    let last = last.as_ref().filter(|_| number == 0);
+                    remembered = Some(self.find_and_remember(session, &git, &mut readings, &again, last).await);
+                }
+                _ => self.find(session, &git, &mut readings, &again, &BTreeMap::new()).await,
             }
-            proving::find(session, &git, &mut readings, &again.apart).await;
             if session.mode == Mode::Local {
                 break;
             }
@@ -103,7 +109,56 @@ impl Batch<'_> {
                 break;
             }
         }
-        Worked { pass: outcome.into_pass(session, &readings, &|workload| self.has(workload)) }
+        Worked { pass: outcome.into_pass(session, &readings, &|workload| self.has(workload)), remembered }
+    }
+
+    /// Searches for each revert that is not `known`.
+    async fn find(
+        &self,
+        session: &Session,
+        git: &Arc<Repositories>,
+        readings: &mut [Reading<'_>],
+        again: &Again,
+        known: &BTreeMap<Member, Found>,
+    ) {
+        let is_due = |member: &Member| self.members.contains(member) || again.guests.contains(member);
+        for workload in readings.iter_mut().flat_map(|reading| reading.workloads.values_mut()) {
+            workload.found = match workload.to_revert() {
+                Some((member, _)) if is_due(&member) => known.get(&member).cloned(),
+                Some(_) => Some(Found::Elsewhere),
+                None => None,
+            };
+        }
+        proving::find(session, git, readings, &again.apart).await;
+    }
+
+    async fn find_and_remember(
+        &self,
+        session: &Session,
+        git: &Arc<Repositories>,
+        readings: &mut [Reading<'_>],
+        again: &Again,
+        last: Option<&Arc<Remembered>>,
+    ) -> Arc<Remembered> {
+        if let Some(last) = last.filter(|last| !last.found.is_empty())
+            && self.still_rests_on(&last.basis, session, git).await
+        {
+            self.find(session, git, readings, again, &last.found).await;
+            // A rollback that can be searched at last may need the same edit as one that was proved without it.
+            if self.lasting(readings).len() == last.found.len() {
+                return last.clone();
+            }
+        }
+        self.find(session, git, readings, again, &BTreeMap::new()).await;
+        Arc::new(Remembered { basis: self.basis(git).await, found: self.lasting(readings) })
+    }
+
+    /// What was found that holds until git or a cluster changes.
+    fn lasting(&self, readings: &[Reading]) -> BTreeMap<Member, Found> {
+        let sources = self.sources();
+        let own = readings.iter().flat_map(|reading| reading.workloads.values()).filter(|it| self.has(it));
+        let found = own.filter_map(|workload| Some((workload.to_revert()?.0, workload.found.clone()?)));
+        found.filter(|(_, found)| found.lasts(&sources)).collect()
     }
 
     fn has(&self, workload: &Workload) -> bool {
@@ -112,10 +167,8 @@ impl Batch<'_> {
 
     /// A rollback that could not be searched may need the same edit as one that was proved without it.
     fn is_worth_recalling(&self, readings: &[Reading]) -> bool {
-        let own = || readings.iter().flat_map(|reading| reading.workloads.values()).filter(|it| self.has(it));
-        let sources = self.sources();
-        own().any(|workload| workload.proof().is_some())
-            && own().filter_map(|workload| workload.found.as_ref()).all(|found| found.lasts(&sources))
+        let lasting = self.lasting(readings);
+        lasting.len() == self.members.len() && lasting.values().any(|found| matches!(found, Found::Proved(_)))
     }
 
     async fn publish(

@@ -9,7 +9,7 @@ use super::{Session, blocking, hosted};
 use crate::forge::Credential;
 use crate::git::Repositories;
 use crate::lifecycle::{Marker, Member, Pull, branch};
-use crate::model::{CommitId, LastProof, RepoUrl};
+use crate::model::{Basis, CommitId, LastProof, RepoUrl};
 use crate::report;
 
 /// Where earlier results are looked for.
@@ -17,6 +17,14 @@ pub enum Recall {
     Nothing,
     /// In the open pull requests, which is all that a process with an empty cache has.
     Markers,
+    /// In what the batch's last work in this process left, if there was any.
+    Memory(Option<Arc<Remembered>>),
+}
+
+/// What a search found that holds for as long as its basis does.
+pub struct Remembered {
+    pub(super) basis: Basis,
+    pub(super) found: BTreeMap<Member, Found>,
 }
 
 /// An open pull request whose proof still holds.

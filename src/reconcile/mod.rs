@@ -23,15 +23,18 @@ mod reading;
 mod readings;
 pub mod retry;
 mod session;
+mod turns;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use audit::audit;
+pub use batch::{Batch, Worked};
 use futures::future::join_all;
-pub use idle::Recall;
+pub use idle::{Recall, Remembered};
 pub use readings::Readings;
 pub use session::{Mode, Session};
+pub use turns::Turns;
 
 use crate::report::Pass;
 
@@ -40,8 +43,8 @@ pub async fn reconcile(session: &Session) -> Pass {
     // A plan or a dry run is there to show the edit, which only a proof holds.
     let recall = if session.mode == Mode::Write { Recall::Markers } else { Recall::Nothing };
     let batches = readings.batches(session, &BTreeSet::new());
-    let work = batches.iter().map(|batch| session.in_turn(batch.work(session, session.repositories(), &recall)));
-    let parts = join_all(work).await;
+    let work = async |batch: &Batch| batch.work(session, session.repositories(), &recall).await;
+    let parts = join_all(batches.iter().map(|batch| session.turns.take(!batch.members.is_empty(), work(batch)))).await;
     readings.report(session, parts.iter().map(|worked| &worked.pass))
 }
 

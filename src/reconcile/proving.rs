@@ -55,6 +55,9 @@ async fn reverts(
     clusters: Vec<(Arc<Observation>, Config)>,
     rollbacks: Vec<(usize, Rollback)>,
 ) -> Vec<Verdict> {
+    tracing::debug!(rollbacks = rollbacks.len(), "searching for reverts");
+    // Threads cannot be dropped with this future, so they are told to stop.
+    let abandon = git.abandoned.clone().drop_guard();
     let (git, tools) = (git.clone(), session.tools.clone());
     let search = move || {
         let mut verdicts = Vec::new();
@@ -68,11 +71,13 @@ async fn reverts(
         }
         verdicts
     };
-    blocking(move || on_own_threads(search)).await
+    let verdicts = blocking(move || on_own_threads(search)).await;
+    abandon.disarm();
+    verdicts
 }
 
 /// The search's threads wait for git and the tools. In a shared pool, one hanging repository would take them all.
-pub fn on_own_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+fn on_own_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     match rayon::ThreadPoolBuilder::new().build() {
         Ok(pool) => pool.install(work),
         Err(_) => work(),

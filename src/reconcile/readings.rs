@@ -62,6 +62,11 @@ impl<'a> Readings<'a> {
         Self { all, errors, repositories, sources, digests, allowance }
     }
 
+    /// Whether no cluster could be read.
+    pub fn is_blind(&self) -> bool {
+        self.all.is_empty()
+    }
+
     /// Those with rollbacks come first. A rollback that reads a `slow` repository joins only others that do.
     pub fn batches(self: &Arc<Self>, session: &Session, slow: &BTreeSet<RepoUrl>) -> Vec<Batch<'a>> {
         let held_up = self.sources.iter().filter(|(_, sources)| !sources.is_disjoint(slow));

@@ -2,10 +2,8 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::sync::Semaphore;
-
+use super::Turns;
 use crate::cluster::{self, Cluster};
 use crate::config::Config;
 use crate::forge::{self, Credential, Forge};
@@ -13,10 +11,6 @@ use crate::git::{self, Repositories, SetupError};
 use crate::model::text::code;
 use crate::model::{Code, Refusal, RepoUrl};
 use crate::render::Tools;
-
-const BATCHES_AT_ONCE: usize = 8;
-/// After this a batch no longer counts, so that the slow ones cannot take every turn.
-const TURN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -36,9 +30,10 @@ pub struct Session {
     pub tools: Arc<Tools>,
     /// Told what a pass is busy with.
     pub on_progress: Box<dyn Fn(&str) + Send + Sync>,
+    /// For the batches of every pass.
+    pub turns: Turns,
     git: Arc<git::Client>,
     checkout: Option<Arc<Repositories>>,
-    turns: Semaphore,
 }
 
 impl Session {
@@ -66,25 +61,13 @@ impl Session {
             on_progress: Box::new(|_| {}),
             git,
             checkout,
-            turns: Semaphore::new(BATCHES_AT_ONCE),
+            turns: Turns::default(),
         })
     }
 
     /// A fresh view of every branch. That of a checkout is the one it had at the start.
     pub fn repositories(&self) -> Arc<Repositories> {
         self.checkout.clone().unwrap_or_else(|| Repositories::new(&self.git).into())
-    }
-
-    /// Does a batch's work once there is room for it.
-    pub async fn in_turn<T>(&self, work: impl Future<Output = T>) -> T {
-        let turn = self.turns.acquire().await;
-        let mut work = std::pin::pin!(work);
-        let early = tokio::time::timeout(TURN, &mut work).await;
-        drop(turn);
-        match early {
-            Ok(done) => done,
-            Err(_) => work.await,
-        }
     }
 
     pub(super) fn progress(&self, what: &str) {

@@ -1,5 +1,6 @@
 //! Runs helm, kustomize and the operator's commands on scratch copies, and downloads charts.
 
+mod cores;
 mod download;
 mod memo;
 mod scratch;
@@ -12,6 +13,7 @@ use std::time::{Duration, SystemTime};
 use regex::bytes::Regex;
 use sha2::{Digest, Sha256};
 
+use self::cores::Cores;
 use self::download::Downloader;
 use self::memo::Memo;
 use crate::config::{Config, RenderConfig};
@@ -30,6 +32,7 @@ static READS_CLOCK: LazyLock<Option<Regex>> =
 /// The real tools, behind a cache that threads share.
 pub struct Tools {
     config: RenderConfig,
+    cores: Cores,
     downloader: Downloader,
     outputs: Memo<Arc<Output>>,
     downloads: Memo<Bytes>,
@@ -44,6 +47,7 @@ impl Tools {
     pub fn with_environment(config: &Config, variable: &download::Environment) -> Self {
         Self {
             config: config.render.clone(),
+            cores: Cores::default(),
             downloader: Downloader::new(config, variable),
             outputs: Memo::new(KEPT_OUTPUT_BYTES, KEPT_FOR, |output| output.text.len()),
             downloads: Memo::new(KEPT_DOWNLOAD_BYTES, KEPT_FOR, |content| content.len()),
@@ -53,7 +57,7 @@ impl Tools {
 
 impl Renderer for Tools {
     fn run(&self, job: &Job) -> Result<Arc<Output>, Refusal> {
-        self.outputs.get(digest(job), || scratch::run(job, &self.config))
+        self.outputs.get(digest(job), || self.cores.run(|| scratch::run(job, &self.config)))
     }
 
     fn run_again(&self, job: &Job) -> Result<Arc<Output>, Refusal> {
@@ -64,7 +68,7 @@ impl Renderer for Tools {
             let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
             std::thread::sleep(Duration::from_secs(1) - Duration::from_nanos(now.subsec_nanos().into()));
         }
-        scratch::run(job, &self.config)
+        self.cores.run(|| scratch::run(job, &self.config))
     }
 
     fn download(&self, download: &Download) -> Result<Bytes, Refusal> {

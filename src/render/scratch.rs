@@ -8,6 +8,7 @@ use std::{env, fs, io};
 
 use super::scrub::scrub;
 use crate::config::RenderConfig;
+use crate::leftovers::Directory;
 use crate::model::text::code;
 use crate::model::{Code, Refusal};
 use crate::process::{self, Limits, Process};
@@ -22,7 +23,7 @@ pub fn run(job: &Job, config: &RenderConfig) -> Result<Arc<Output>, Refusal> {
         Tool::Kustomize => (config.kustomize.as_path(), "render.kustomize"),
         Tool::Command { program, .. } => (Path::new(program), "render.commands"),
     };
-    let scratch = tempfile::Builder::new().prefix("trueup-").tempdir().map_err(no_scratch)?;
+    let scratch = Directory::new("trueup-").map_err(no_scratch)?;
     let (root, home) = (scratch.path().join("files"), scratch.path().join("home"));
     let directory = inside(&root, &job.directory)?;
     fs::create_dir(&home).and_then(|()| fs::create_dir_all(&directory)).map_err(no_scratch)?;

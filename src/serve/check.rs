@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
+use tokio::sync::OnceCell;
 
 use super::commands::marker;
 use super::reviews::Failure;
@@ -42,15 +43,15 @@ pub fn rolled_back(pass: &Pass, repo: Option<&RepoUrl>) -> Vec<Suspect> {
     suspects.collect()
 }
 
+#[derive(Clone, Copy)]
 pub struct Checker<'a> {
     session: &'a Session,
     enabled: bool,
-    memories: BTreeMap<RepoUrl, Memory>,
 }
 
-/// It only saves calls: all of it can be read from the forge again.
+/// One for each repository. It only saves calls: all of it can be read from the forge again.
 #[derive(Default)]
-struct Memory {
+pub struct Memory {
     /// trueup's pull requests that were merged or that it closed, and when.
     closed: BTreeMap<u64, (Timestamp, Marker)>,
     read_at: Timestamp,
@@ -60,38 +61,30 @@ struct Memory {
 }
 
 /// Checks that share one reading of the clusters, made only if one of them needs it.
-pub struct Round<'a, 'b> {
-    checker: &'a mut Checker<'b>,
-    clusters: Option<Arc<Vec<(Objects, Config)>>>,
+pub struct Round<'a> {
+    checker: Checker<'a>,
+    clusters: OnceCell<Arc<Vec<(Objects, Config)>>>,
 }
 
-impl<'b> Checker<'b> {
-    pub fn new(session: &'b Session) -> Self {
+impl<'a> Checker<'a> {
+    pub fn new(session: &'a Session) -> Self {
         let allowed = session.config.forge.kind != ForgeKind::Github || session.forge.credential() == Credential::App;
         if session.config.serve.check && !allowed {
             tracing::info!("other pull requests get no check, because GitHub lets only an App make one");
         }
-        Self { session, enabled: session.config.serve.check && allowed, memories: BTreeMap::new() }
+        Self { session, enabled: session.config.serve.check && allowed }
     }
 
-    pub fn round(&mut self, repositories: &BTreeSet<RepoUrl>) -> Round<'_, 'b> {
-        self.memories.retain(|repo, _| repositories.contains(repo));
-        Round { checker: self, clusters: None }
+    pub fn round(self) -> Round<'a> {
+        Round { checker: self, clusters: OnceCell::new() }
     }
 }
 
-impl Round<'_, '_> {
-    pub async fn check(&mut self, repo: &RepoUrl, pass: &Pass) -> Result<(), Failure> {
+impl Round<'_> {
+    pub async fn check(&self, repo: &RepoUrl, pass: &Pass, memory: &mut Memory) -> Result<(), Failure> {
         if !self.checker.enabled {
             return Ok(());
         }
-        let mut memory = self.checker.memories.remove(repo).unwrap_or_default();
-        let outcome = self.check_all(repo, pass, &mut memory).await;
-        self.checker.memories.insert(repo.clone(), memory);
-        outcome
-    }
-
-    async fn check_all(&mut self, repo: &RepoUrl, pass: &Pass, memory: &mut Memory) -> Result<(), Failure> {
         let session = self.checker.session;
         let is_own = |pull: &Pull| pull.branch.starts_with(branch::PREFIX) && !pull.from_fork;
         let (own, others): (Vec<_>, Vec<_>) = session.forge.open_pulls(repo).await?.into_iter().partition(is_own);
@@ -123,7 +116,7 @@ impl Round<'_, '_> {
     }
 
     async fn check_one(
-        &mut self,
+        &self,
         git: &Arc<Repositories>,
         repo: &RepoUrl,
         pull: &Pull,
@@ -173,16 +166,16 @@ impl Round<'_, '_> {
         Ok(())
     }
 
-    async fn clusters(&mut self) -> Arc<Vec<(Objects, Config)>> {
-        if let Some(clusters) = &self.clusters {
-            return clusters.clone();
-        }
-        let mut clusters = Vec::new();
-        for cluster in self.checker.session.clusters.iter().flatten() {
-            // The passes report it, and the text stands in for the apps of that cluster.
-            clusters.extend(cluster.survey().await.ok().map(|seen| (seen.objects, cluster.config().clone())));
-        }
-        self.clusters.insert(clusters.into()).clone()
+    async fn clusters(&self) -> Arc<Vec<(Objects, Config)>> {
+        let read = async || {
+            let mut clusters = Vec::new();
+            for cluster in self.checker.session.clusters.iter().flatten() {
+                // The passes report it, and the text stands in for the apps of that cluster.
+                clusters.extend(cluster.survey().await.ok().map(|seen| (seen.objects, cluster.config().clone())));
+            }
+            Arc::new(clusters)
+        };
+        self.clusters.get_or_init(read).await.clone()
     }
 }
 

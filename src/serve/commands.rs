@@ -138,7 +138,7 @@ impl<'a> Commands<'a> {
             Command::Retry if pull.state != State::Open => return Ok(vec![replies::CLOSED.into()]),
             Command::Retry | Command::Recheck => {}
         }
-        let pass = self.shared.draining.run_until_cancelled(self.shared.passes.fresh()).await;
+        let pass = self.shared.draining.run_until_cancelled(self.shared.passes.fresh(repo)).await;
         let pass = pass.ok_or(Failure::Transient("trueup is stopping".into()))?;
         if command == Command::Recheck {
             let standings = members.iter().map(|member| replies::standing(member, entry(&pass, member), &pass));

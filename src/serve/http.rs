@@ -8,19 +8,28 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
+use axum::serve::Listener;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
 use jiff::Timestamp;
 use tokio::net::TcpListener;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::leader::Role;
 use super::{Shared, webhook};
 
 const LAST_ANSWERS: Duration = Duration::from_secs(1);
+const HEADERS_WITHIN: Duration = Duration::from_secs(5);
+/// A connection carries one request, so this bounds a client that stalls at any later point.
+const ANSWER_WITHIN: Duration = Duration::from_secs(20);
+/// Well below the usual limit of 1,024 descriptors, which git and the tools need too.
+const MOST_CONNECTIONS: usize = 256;
 
 pub struct Server {
     closing: CancellationToken,
-    task: JoinHandle<std::io::Result<()>>,
+    task: JoinHandle<()>,
 }
 
 /// In a task of its own, so that a busy pass delays no answer.
@@ -35,9 +44,25 @@ pub fn start(listener: TcpListener, shared: Arc<Shared>, receiver: Option<webhoo
         routes = routes.route(webhook::PATH, post(receive));
     }
     let closing = CancellationToken::new();
-    let server =
-        axum::serve(listener, routes.with_state(shared)).with_graceful_shutdown(closing.clone().cancelled_owned());
-    Server { closing, task: tokio::spawn(server.into_future()) }
+    Server { task: tokio::spawn(accept(listener, routes.with_state(shared), closing.clone())), closing }
+}
+
+/// `axum::serve` sets no deadline on a connection, and no limit on their number.
+async fn accept(mut listener: TcpListener, routes: Router, closing: CancellationToken) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            () = closing.cancelled() => break,
+            Some(_) = connections.join_next() => {}
+            (stream, _) = Listener::accept(&mut listener), if connections.len() < MOST_CONNECTIONS => {
+                let mut http = http1::Builder::new();
+                http.timer(TokioTimer::new()).header_read_timeout(HEADERS_WITHIN).keep_alive(false);
+                let connection = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
+                connections.spawn(tokio::time::timeout(ANSWER_WITHIN, connection));
+            }
+        }
+    }
+    while connections.join_next().await.is_some() {}
 }
 
 impl Server {

@@ -97,15 +97,19 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub fn record(&self, pass: &Pass, complete: bool, took: Duration) {
+    pub fn pass_ended(&self, complete: bool, took: Duration) {
         self.passes.get_or_create(&[("result", if complete { "complete" } else { "failed" })]).inc();
         self.duration.observe(took.as_secs_f64());
         if complete {
             self.last_complete.set(Timestamp::now().as_second());
         }
-        if !pass.dry_run {
-            pass.rollbacks.iter().filter(|entry| entry.action == Action::Retry).for_each(|_| self.retried("policy"));
-            for done in pass.pull_requests.iter().filter_map(|pull| passes::write(pull.status)) {
+    }
+
+    /// Shows `pass` as it stands, and counts the writes of the `news`.
+    pub fn record(&self, pass: &Pass, news: &Pass) {
+        if !news.dry_run {
+            news.rollbacks.iter().filter(|entry| entry.action == Action::Retry).for_each(|_| self.retried("policy"));
+            for done in news.pull_requests.iter().filter_map(|pull| passes::write(pull.status)) {
                 self.pull_requests.get_or_create(&[("action", done)]).inc();
             }
         }

@@ -16,6 +16,7 @@ mod http;
 mod leader;
 mod metrics;
 mod passes;
+mod queues;
 mod reviews;
 mod webhook;
 
@@ -35,6 +36,8 @@ use passes::Passes;
 pub use webhook::PATH as WEBHOOK_PATH;
 
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
+/// Between two tries at what keeps failing.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -105,7 +108,11 @@ pub async fn serve(session: &Session, stop: impl Future<Output = ()>) -> Result<
 }
 
 fn validate(settings: &ServeConfig) -> Result<(), Error> {
-    for (key, period) in [("serve.resync", settings.resync), ("serve.lease.duration", settings.lease.duration)] {
+    for (key, period) in [
+        ("serve.resync", settings.resync),
+        ("serve.deadline", settings.deadline),
+        ("serve.lease.duration", settings.lease.duration),
+    ] {
         if period.std() < SHORTEST_PERIOD {
             return Err(Error::Setting(format!("`{key}` is {period}, and must be at least 1s")));
         }

@@ -1,31 +1,46 @@
 //! When a pass is made: on request, when something falls due, after a failure, and at each resync.
+//!
+//! A pass reads the clusters and hands its batches to the [queues](super::queues). The next pass does not wait for them.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::{Fuse, FusedFuture};
 use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep_until};
 
-use super::{SHORTEST_PERIOD, Shared, pause};
-use crate::model::Code;
-use crate::reconcile::{Session, reconcile};
+use super::queues::{Queues, has_failed};
+use super::{LONGEST_PAUSE, SHORTEST_PERIOD, Shared, pause};
+use crate::model::{Code, RepoUrl};
+use crate::reconcile::{Readings, Session};
 use crate::report::{Action, Entry, Pass, PullStatus};
 
 /// A controller writes a rollback in several steps.
 const DEBOUNCE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const PANIC: &str = "the pass ended in a panic, which is a bug in trueup";
 
 #[derive(Default)]
 pub struct Passes {
     asked: Notify,
     begun: AtomicU64,
-    /// The last pass, and its place among those begun.
-    last: watch::Sender<(u64, Arc<Pass>)>,
+    /// For each repository, the last pass that began before someone asked for a new proof there.
+    rechecks: Mutex<BTreeMap<RepoUrl, u64>>,
+    last: watch::Sender<Progress>,
+}
+
+#[derive(Default)]
+pub struct Progress {
+    /// The last pass to have read the clusters.
+    number: u64,
+    /// That pass, with the last result of each repository.
+    pass: Arc<Pass>,
+    /// The last pass whose work in each repository is done.
+    done: BTreeMap<RepoUrl, u64>,
 }
 
 impl Passes {
@@ -35,51 +50,101 @@ impl Passes {
     }
 
     pub fn last(&self) -> Arc<Pass> {
-        self.last.borrow().1.clone()
+        self.last.borrow().pass.clone()
     }
 
-    pub fn subscribe(&self) -> watch::Receiver<(u64, Arc<Pass>)> {
+    pub fn subscribe(&self) -> watch::Receiver<Progress> {
         self.last.subscribe()
     }
 
-    /// The result of a pass that begins after now.
-    pub async fn fresh(&self) -> Arc<Pass> {
+    /// The result of a pass that begins after now, once it has proved this repository's reverts again.
+    pub async fn fresh(&self, repo: &RepoUrl) -> Arc<Pass> {
         let begun = self.begun.load(Ordering::SeqCst);
+        self.rechecks().insert(repo.clone(), begun);
         self.ask();
+        let is_fresh = |last: &Progress| {
+            last.number > begun && (last.pass.is_blind() || last.done.get(repo).is_none_or(|done| *done > begun))
+        };
         // It fails only once `self` is gone.
-        let _ = self.subscribe().wait_for(|(number, _)| *number > begun).await;
+        let _ = self.subscribe().wait_for(is_fresh).await;
         self.last()
+    }
+
+    fn rechecks(&self) -> MutexGuard<'_, BTreeMap<RepoUrl, u64>> {
+        self.rechecks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 pub async fn run(session: &Session, shared: &Shared) {
     let Shared { passes, metrics, draining, .. } = shared;
-    let mut failures = 0;
-    while !draining.is_cancelled() {
-        passes.asked.notified().now_or_never();
-        let (number, began) = (passes.begun.fetch_add(1, Ordering::SeqCst) + 1, Instant::now());
-        let pass = AssertUnwindSafe(reconcile(session)).catch_unwind().await.unwrap_or_else(|_| Pass {
-            errors: vec!["the pass ended in a panic, which is a bug in trueup".into()],
-            ..Pass::default()
-        });
-        failures = if has_failed(&pass) { failures + 1 } else { 0 };
-        log(&passes.last(), &pass, began.elapsed());
-        metrics.record(&pass, failures == 0, began.elapsed());
-        let wait = wait(&pass, failures, session.config.serve.resync.std(), Timestamp::now());
-        passes.last.send_replace((number, pass.into()));
-
-        let reason = async {
-            if timeout(wait, passes.asked.notified()).await.is_ok() {
-                sleep(DEBOUNCE).await;
+    let resync = session.config.serve.resync.std();
+    let mut queues = Queues::new(session);
+    let mut reading = std::pin::pin!(Fuse::terminated());
+    let (mut next_pass, mut failures, mut latest) = (Instant::now(), 0, 0);
+    // The passes and repeats that have work under way, and when each began.
+    let mut unfinished = VecDeque::<(u64, Instant)>::new();
+    loop {
+        let (is_open, is_reading) = (!draining.is_cancelled(), !reading.is_terminated());
+        if !is_open && !is_reading && queues.oldest().is_none() {
+            return;
+        }
+        let next_repeat = queues.next_repeat();
+        // What has happened since the last turn of this loop.
+        let news: Option<Arc<Pass>> = tokio::select! {
+            () = draining.cancelled(), if is_open => continue,
+            () = passes.asked.notified(), if is_open && !is_reading => {
+                next_pass = next_pass.min(Instant::now() + DEBOUNCE);
+                continue;
             }
+            () = sleep_until(next_pass), if is_open && !is_reading => {
+                passes.asked.notified().now_or_never();
+                next_pass = Instant::now() + resync;
+                reading.set(read(session, passes.begun.fetch_add(1, Ordering::SeqCst) + 1).fuse());
+                continue;
+            }
+            (number, began, readings) = &mut reading => {
+                let own = match readings {
+                    Some(readings) => {
+                        let own = readings.report(session, std::iter::empty());
+                        queues.begin(number, Arc::new(readings));
+                        own
+                    }
+                    None => Pass { errors: vec![PANIC.into()], ..Pass::default() },
+                };
+                failures = if has_failed(&own) { failures + 1 } else { 0 };
+                next_pass = next_pass.min(Instant::now() + wait(&own, failures, resync, Timestamp::now()));
+                latest = number;
+                unfinished.push_back((number, began));
+                Some(own.into())
+            }
+            finished = queues.next() => finished.inspect(|part| {
+                // A batch that failed is repeated alone, but only a new pass may open more pull requests.
+                if !has_failed(part) || part.pull_requests.iter().any(|pull| pull.status == PullStatus::Deferred) {
+                    next_pass = next_pass.min(Instant::now() + wait(part, 0, resync, Timestamp::now()));
+                }
+            }),
+            () = sleep_until(next_repeat.unwrap_or(next_pass)), if is_open && next_repeat.is_some() => None,
         };
-        draining.run_until_cancelled(reason).await;
+        if is_open && queues.start(&passes.rechecks()) && unfinished.is_empty() {
+            unfinished.push_back((latest, Instant::now()));
+        }
+        let Some(news) = news else { continue };
+
+        let pass = queues.report();
+        log(&passes.last(), &pass, &news);
+        metrics.record(&pass, &news);
+        let is_over = |(number, _): &mut (u64, Instant)| queues.oldest().is_none_or(|oldest| *number < oldest);
+        while let Some((_, began)) = unfinished.pop_front_if(is_over) {
+            tracing::debug!(seconds = began.elapsed().as_secs_f64(), rollbacks = pass.rollbacks.len(), "made a pass");
+            metrics.pass_ended(failures == 0 && !has_failed(&pass), began.elapsed());
+        }
+        passes.last.send_replace(Progress { number: latest, pass: pass.into(), done: queues.done.clone() });
     }
 }
 
-/// Any other refusal is an answer, and stays the same until something changes.
-fn has_failed(pass: &Pass) -> bool {
-    !pass.errors.is_empty() || pass.rollbacks.iter().filter_map(|entry| entry.code).any(Code::is_transient)
+/// Gives no readings after a panic.
+async fn read(session: &Session, number: u64) -> (u64, Instant, Option<Readings<'_>>) {
+    (number, Instant::now(), AssertUnwindSafe(Readings::take(session)).catch_unwind().await.ok())
 }
 
 fn wait(pass: &Pass, failures: u32, resync: Duration, now: Timestamp) -> Duration {
@@ -89,8 +154,8 @@ fn wait(pass: &Pass, failures: u32, resync: Duration, now: Timestamp) -> Duratio
     due.into_iter().chain(again).fold(resync, Duration::min)
 }
 
-/// Says only what the pass before did not.
-fn log(before: &Pass, pass: &Pass, took: Duration) {
+/// Says what has changed for a workload, and the writes and errors of the `news`.
+fn log(before: &Pass, pass: &Pass, news: &Pass) {
     fn gist(entry: &Entry) -> impl Eq + std::hash::Hash {
         (
             &entry.cluster,
@@ -112,14 +177,13 @@ fn log(before: &Pass, pass: &Pass, took: Duration) {
             tracing::info!(cluster, kind, namespace, name, action, pull_request, "{reason}");
         }
     }
-    for pull in pass.pull_requests.iter().filter(|pull| !(pass.dry_run && before.pull_requests.contains(pull))) {
+    for pull in news.pull_requests.iter().filter(|pull| !(pass.dry_run && before.pull_requests.contains(pull))) {
         if let Some(done) = write(pull.status) {
             let (repository, would) = (pull.repository.key(), if pass.dry_run { "would have " } else { "" });
             tracing::info!(repository, url = pull.url, reason = pull.reason, "{would}{done} a pull request");
         }
     }
-    pass.errors.iter().for_each(|error| tracing::error!("{error}"));
-    tracing::debug!(seconds = took.as_secs_f64(), rollbacks = pass.rollbacks.len(), "made a pass");
+    news.errors.iter().for_each(|error| tracing::error!("{error}"));
 }
 
 /// What was written to a pull request, if anything.

@@ -1,21 +1,24 @@
 //! When pull requests are read for commands and for the check: on a webhook, at each resync, and when what is rolled
-//! back changes. It runs beside the passes, and never delays one.
+//! back changes. It runs beside the passes, and never delays one. Each repository is reviewed on its own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
+use std::rc::Rc;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use futures::FutureExt;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use super::check::{self, Checker};
+use super::check::{self, Checker, Memory, Round};
 use super::commands::Commands;
 use super::{Shared, pause};
 use crate::forge;
 use crate::model::{Refusal, RepoUrl};
-use crate::reconcile::Session;
+use crate::reconcile::{Session, Turns};
+use crate::report::{PullReport, PullStatus};
 
 const MOST_WAITING: usize = 1024;
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
@@ -78,64 +81,139 @@ impl From<Refusal> for Failure {
     }
 }
 
+/// What is to be done in one repository.
+struct Queue<'a> {
+    due: BTreeSet<Errand>,
+    /// Absent while it is at work.
+    reviewer: Option<Reviewer<'a>>,
+    /// In a row.
+    failures: u32,
+    not_before: Instant,
+}
+
+struct Reviewer<'a> {
+    commands: Commands<'a>,
+    memory: Memory,
+}
+
+const EVERYTHING: [Errand; 2] = [Errand::Commands(None), Errand::Check];
+
 pub async fn run(session: &Session, shared: &Shared) {
-    let (mut commands, mut checker) = (Commands::new(session, shared), Checker::new(session));
+    let (checker, turns) = (Checker::new(session), &Turns::default());
     let mut passes = shared.passes.subscribe();
     // Those that an app in scope names. The forge is asked about no others.
-    let mut known = BTreeSet::<RepoUrl>::new();
-    let (mut due, mut suspects, mut failures) = (BTreeSet::new(), Vec::new(), 0);
+    let mut queues = BTreeMap::<RepoUrl, Queue>::new();
+    let (mut work, mut suspects, mut pulls) = (FuturesUnordered::new(), Vec::new(), BTreeSet::new());
     let mut resync = Instant::now() + session.config.serve.resync.std();
-    let mut wake = resync;
     loop {
+        let waiting = queues.values().filter(|queue| queue.reviewer.is_some() && !queue.due.is_empty());
+        let wake = waiting.map(|queue| queue.not_before).fold(resync, Instant::min);
         tokio::select! {
             biased;
-            () = shared.draining.cancelled() => return,
+            () = shared.draining.cancelled() => return work.map(drop).collect().await,
+            Some((repo, reviewer, failed)) = work.next() => {
+                if let Some(queue) = queues.get_mut(&repo) {
+                    queue.take_back(reviewer, failed, session);
+                }
+            }
             _ = passes.changed() => {}
             () = shared.inbox.arrived.notified() => {}
             () = sleep_until(wake) => {}
         }
-        let everything = |repo: &RepoUrl| [Errand::Commands(None), Errand::Check].map(|errand| (repo.clone(), errand));
         let pass = shared.passes.last();
         if !pass.is_blind() {
-            due.extend(pass.repositories.iter().filter(|repo| !known.contains(repo)).flat_map(everything));
-            known = pass.repositories.iter().cloned().collect();
-            let before = std::mem::replace(&mut suspects, check::rolled_back(&pass, None));
-            due.extend(known.iter().filter(|_| before != suspects).map(|repo| (repo.clone(), Errand::Check)));
+            let known: BTreeSet<_> = pass.repositories.iter().collect();
+            queues.retain(|repo, queue| known.contains(repo) || queue.reviewer.is_none());
+            for repo in known {
+                queues.entry(repo.clone()).or_insert_with(|| Queue::new(session, shared));
+            }
+            if std::mem::replace(&mut suspects, check::rolled_back(&pass, None)) != suspects {
+                queues.values_mut().for_each(|queue| queue.due.extend([Errand::Check]));
+            }
+            // A pull request is closed a moment after its rollback has gone, and counts until then.
+            let state = |it: &PullReport| (it.repository.clone(), it.number, it.status == PullStatus::Closed);
+            let before = std::mem::replace(&mut pulls, pass.pull_requests.iter().map(state).collect());
+            for (repo, ..) in before.symmetric_difference(&pulls) {
+                queues.get_mut(repo).into_iter().for_each(|queue| queue.due.extend([Errand::Check]));
+            }
         }
-        drop(pass);
         if resync <= Instant::now() {
             resync = Instant::now() + session.config.serve.resync.std();
-            due.extend(known.iter().flat_map(everything));
+            queues.values_mut().for_each(|queue| queue.due.extend(EVERYTHING));
         }
         for (slug, errand) in shared.inbox.take() {
-            let is_named = |repo: &&RepoUrl| {
+            let is_named = |repo: &RepoUrl| {
                 session.forge.site().locate(repo).is_some_and(|own| own.to_string().eq_ignore_ascii_case(&slug))
             };
-            due.extend(known.iter().find(is_named).map(|repo| (repo.clone(), errand)));
+            match queues.iter_mut().find(|(repo, _)| is_named(repo)) {
+                Some(_) if errand == Errand::Pass => shared.passes.ask(),
+                Some((_, queue)) if queue.due.len() < MOST_WAITING => {
+                    queue.due.insert(errand);
+                    queue.not_before = Instant::now();
+                }
+                _ => {}
+            }
         }
 
-        let mut round = checker.round(&known);
-        for (repo, errand) in std::mem::take(&mut due).into_iter().filter(|(repo, _)| known.contains(repo)) {
+        let round = Rc::new(checker.round());
+        for (repo, queue) in &mut queues {
+            let is_due = !queue.due.is_empty() && queue.not_before <= Instant::now();
+            let Some(mut reviewer) = queue.reviewer.take_if(|_| is_due) else { continue };
+            let (repo, round, errands) = (repo.clone(), round.clone(), std::mem::take(&mut queue.due));
+            work.push(async move {
+                let is_urgent = errands.iter().any(|errand| matches!(errand, Errand::Commands(Some(_))));
+                let failed = turns.take(is_urgent, reviewer.review(&repo, errands, &round, shared)).await;
+                (repo, reviewer, failed)
+            });
+        }
+    }
+}
+
+impl<'a> Queue<'a> {
+    fn new(session: &'a Session, shared: &'a Shared) -> Self {
+        let reviewer = Some(Reviewer { commands: Commands::new(session, shared), memory: Memory::default() });
+        Self { due: EVERYTHING.into(), reviewer, failures: 0, not_before: Instant::now() }
+    }
+
+    fn take_back(&mut self, reviewer: Reviewer<'a>, failed: Vec<Errand>, session: &Session) {
+        self.reviewer = Some(reviewer);
+        self.failures = if failed.is_empty() { 0 } else { self.failures + 1 };
+        if self.failures > 0 {
+            let limited = session.forge.not_before().map(Instant::from_std);
+            self.not_before =
+                limited.into_iter().fold(Instant::now() + pause(self.failures, LONGEST_PAUSE), Instant::max);
+        }
+        self.due.extend(failed);
+    }
+}
+
+impl Reviewer<'_> {
+    /// Gives back the errands that are worth another try.
+    async fn review(
+        &mut self,
+        repo: &RepoUrl,
+        due: BTreeSet<Errand>,
+        round: &Round<'_>,
+        shared: &Shared,
+    ) -> Vec<Errand> {
+        let mut failed = Vec::new();
+        for errand in due {
             let done = match errand {
-                _ if shared.draining.is_cancelled() => return,
-                Errand::Pass => {
-                    shared.passes.ask();
-                    continue;
-                }
+                _ if shared.draining.is_cancelled() => break,
+                Errand::Pass => continue,
                 _ if shared.passes.last().is_blind() => Err(Failure::Transient("no cluster can be read".into())),
-                Errand::Commands(number) => contained(commands.answer(&repo, number)).await,
-                Errand::Check => contained(round.check(&repo, &shared.passes.last())).await,
+                Errand::Commands(number) => contained(self.commands.answer(repo, number)).await,
+                Errand::Check => contained(round.check(repo, &shared.passes.last(), &mut self.memory)).await,
             };
             match done {
                 Ok(()) => tracing::debug!(repository = repo.key(), "reviewed: {errand:?}"),
                 Err(failure) => {
                     tracing::warn!(repository = repo.key(), "cannot review its pull requests: {failure}");
-                    due.extend(matches!(failure, Failure::Transient(_)).then_some((repo, errand)));
+                    failed.extend(matches!(failure, Failure::Transient(_)).then_some(errand));
                 }
             }
         }
-        failures = if due.is_empty() { 0 } else { failures + 1 };
-        wake = if due.is_empty() { resync } else { resync.min(Instant::now() + pause(failures, LONGEST_PAUSE)) };
+        failed
     }
 }
 

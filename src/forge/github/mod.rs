@@ -50,6 +50,10 @@ impl Forge for GitHub {
         &self.0.api.site
     }
 
+    fn not_before(&self) -> Option<std::time::Instant> {
+        self.0.api.not_before()
+    }
+
     fn credential(&self) -> Credential {
         self.0.credentials.kind()
     }

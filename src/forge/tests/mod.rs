@@ -3,6 +3,7 @@
 mod contract;
 mod credentials;
 mod github;
+mod limits;
 mod network;
 
 use tempfile::TempDir;

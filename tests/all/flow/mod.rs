@@ -25,5 +25,6 @@ mod faults;
 mod idle;
 mod life;
 mod scope;
+mod stopping;
 mod story;
 mod upgrade;

@@ -4,6 +4,7 @@ mod app;
 mod benchmarks;
 mod check;
 mod commands;
+mod queues;
 mod replicas;
 pub mod stage;
 mod watching;

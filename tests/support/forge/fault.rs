@@ -1,7 +1,7 @@
 //! What stands between trueup and a forge: it records every call, and spoils those that a test names.
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 
 use serde_json::json;
 
@@ -32,8 +32,22 @@ impl Fault {
     }
 }
 
+/// Holds calls back for as long as it lives.
+pub struct Hang {
+    pub(super) holds: Box<dyn Fn(&Request) -> bool + Send + Sync>,
+    pub(super) calls: AtomicUsize,
+}
+
+impl Hang {
+    /// How many it has held back.
+    pub fn calls(&self) -> usize {
+        self.calls.load(Ordering::SeqCst)
+    }
+}
+
 #[derive(Default)]
 pub struct Front {
+    pub hang: Mutex<Weak<Hang>>,
     pub faults: Mutex<Vec<(String, String, Fault)>>,
     pub log: Mutex<Vec<Request>>,
     pub down: AtomicBool,
@@ -42,6 +56,13 @@ pub struct Front {
 impl Front {
     pub fn pass(&self, request: &Request, forge: impl Fn(&Request) -> Option<Response>) -> Option<Response> {
         self.log.lock().unwrap().push(request.clone());
+        let hang = self.hang.lock().unwrap().clone();
+        let count = |hang: Arc<Hang>| (hang.holds)(request).then(|| hang.calls.fetch_add(1, Ordering::SeqCst));
+        if hang.upgrade().and_then(count).is_some() {
+            while hang.strong_count() > 0 {
+                std::thread::sleep(std::time::Duration::from_millis(50));
+            }
+        }
         if self.down.load(Ordering::SeqCst) {
             return Some(Response::new(503, &json!({"message": "Unavailable"})));
         }

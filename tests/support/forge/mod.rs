@@ -16,7 +16,7 @@ pub use fault::Fault;
 pub use hosted::{Hosted, PullView};
 
 use super::tools;
-use fault::Front;
+use fault::{Front, Hang};
 use gitea::Gitea;
 use github::GitHub;
 use http::{Listener, Request, Response};
@@ -131,6 +131,13 @@ impl Forge {
     /// Spoils the next call of this method whose path and query contain `part`.
     pub fn fail(&self, method: &str, part: &str, fault: Fault) {
         self.front.faults.lock().unwrap().push((method.into(), part.into(), fault));
+    }
+
+    /// These calls get no answer until the result is dropped.
+    pub fn hang(&self, holds: impl Fn(&Request) -> bool + Send + Sync + 'static) -> Arc<Hang> {
+        let hang = Arc::new(Hang { holds: Box::new(holds), calls: AtomicUsize::new(0) });
+        *self.front.hang.lock().unwrap() = Arc::downgrade(&hang);
+        hang
     }
 
     /// While it is down, every call is answered with 503.

@@ -133,7 +133,16 @@ impl GitHub {
                 Err(why) => self.violations.lock().unwrap().push(format!("{} {route}: {why}", request.method)),
             }
         }
-        response
+        if request.method != "GET" || response.status != 200 {
+            return response;
+        }
+        let mut hasher = std::hash::DefaultHasher::new();
+        std::hash::Hash::hash(&response.body, &mut hasher);
+        let tag = format!("W/\"{:x}\"", std::hash::Hasher::finish(&hasher));
+        if request.header("if-none-match") == Some(&tag) {
+            response = Response { status: 304, ..Response::default() };
+        }
+        response.with("etag", tag)
     }
 }
 

@@ -1,0 +1,109 @@
+//! One repository that hangs, fails or is limited, beside others that do not.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use serde_json::json;
+
+use super::commands::command;
+use super::stage::{Stage, abort, begin};
+use crate::support::cluster::objects::{FAILED, Incident, PATH, manifest};
+use crate::support::forge::{Fault, Forge, Hosted, Who};
+use crate::support::tools::until;
+
+/// Another namespace in scope, whose release is under way from a repository of its own.
+fn neighbour(stage: &mut Stage, name: &str) -> (Hosted, Incident) {
+    let namespace = format!("{}-{name}", stage.namespace);
+    let repo = stage.forge.create(&namespace);
+    repo.commit("Release 1.5.0", &[(PATH, &manifest(FAILED))]);
+    let incident = Incident::new(&namespace, &repo.url);
+    begin(stage.kube, &incident);
+    let scope = stage.settings.iter().rfind(|(name, _)| *name == "TRUEUP_CLUSTER_NAMESPACES").unwrap().1.clone();
+    stage.set("TRUEUP_CLUSTER_NAMESPACES", format!("{scope},{namespace}"));
+    (repo, incident)
+}
+
+/// No call gives up while a test waits.
+fn patient(mut stage: Stage<'static>) -> Stage<'static> {
+    stage.set("TRUEUP_FORGE_TIMEOUT", "1h").set("RAYON_NUM_THREADS", 1);
+    stage
+}
+
+#[test]
+fn a_hanging_repository_delays_no_revert_and_no_command_elsewhere() {
+    let Some(mut stage) = Stage::as_app().map(patient) else { return };
+    let (slow, incident) = neighbour(&mut stage, "slow");
+    let replica = stage.serve();
+    // Its refs are listed, so the search itself is what waits.
+    let hang = stage.forge.hang(|request| request.target.contains("-slow") && request.is_fetch());
+    abort(stage.kube, &incident);
+    until("the fetch to hang", || (hang.calls() > 0).then_some(()));
+
+    stage.abort();
+    let number = stage.revert().number;
+    replica.await_event("opened a pull request");
+    assert!(command(&stage, &replica, Who::Owner, number, "/trueup recheck").contains("proved again"));
+    assert_eq!((slow.pulls(), replica.metric("workloads{action=\"wait\"}")), (vec![], 1.0));
+
+    drop(hang);
+    until("its own pull request", || (slow.pulls().len() == 1).then_some(()));
+}
+
+#[test]
+fn a_shared_repository_does_not_tie_a_rollback_to_one_whose_own_hangs() {
+    let Some(mut stage) = Stage::new(Forge::github()).map(patient) else { return };
+    let (slow, incident) = neighbour(&mut stage, "slow");
+    let shared = stage.forge.create(&format!("{}-shared", stage.namespace));
+    shared.commit("Add settings", &[("settings/README.md", "")]);
+    for app in [&stage.incident.application, &incident.application] {
+        let sources = json!([app["spec"]["source"], {"repoURL": shared.url, "path": "settings"}]);
+        stage.kube.patch(app, json!({"spec": {"source": null, "sources": sources}}));
+    }
+    let hang = stage.forge.hang(|request| request.target.contains("-slow"));
+    abort(stage.kube, &incident);
+    stage.abort();
+
+    let _replica = stage.start(&[]);
+    stage.revert();
+    assert!(hang.calls() > 0 && slow.pulls().is_empty());
+    drop(hang);
+    until("its own pull request", || (slow.pulls().len() == 1).then_some(()));
+}
+
+#[test]
+fn work_past_its_deadline_fails_the_pass_and_is_repeated() {
+    let Some(mut stage) = Stage::new(Forge::github()).map(patient) else { return };
+    let hang = stage.forge.hang(|request| request.target.contains("/pulls"));
+    let replica = stage.set("TRUEUP_SERVE_DEADLINE", "1s").start(&[]);
+    replica.await_event("raise `serve.deadline`");
+    replica.await_metric("passes_total{result=\"failed\"}", |count| count >= 1.0);
+    assert_eq!(replica.metric("last_complete_pass_timestamp_seconds"), 0.0);
+    drop(hang);
+    replica.await_metric("passes_total{result=\"complete\"}", |count| count >= 1.0);
+}
+
+#[test]
+fn only_what_failed_is_repeated_and_its_proof_is_kept() {
+    let Some(mut stage) = Stage::new(Forge::github()) else { return };
+    let (other, _) = neighbour(&mut stage, "other");
+    let replica = stage.set("TRUEUP_BACKOFF_ENABLED", false).set("TRUEUP_LOG", "trueup=debug").serve();
+    (0..3).for_each(|_| stage.forge.fail("POST", "/pulls", Fault::status(503, "Busy")));
+    stage.abort();
+    replica.await_metric("passes_total{result=\"failed\"}", |count| count >= 2.0);
+    stage.forge.take_requests();
+    stage.revert();
+    assert!(stage.forge.take_requests().iter().all(|request| !request.target.contains(&other.slug)));
+    let searches = replica.events().into_iter().filter(|event| event["message"] == "searching for reverts");
+    assert_eq!(searches.count(), 1);
+}
+
+#[test]
+fn a_request_that_is_never_finished_loses_its_connection() {
+    let Some(stage) = Stage::new(Forge::github()) else { return };
+    let replica = stage.serve();
+    let mut stream = TcpStream::connect(("127.0.0.1", replica.port)).unwrap();
+    stream.write_all(b"GET /healthz HTTP/1.1\r\nhost: tr").unwrap();
+    stream.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
+    stream.read_to_end(&mut Vec::new()).expect("the server must hang up");
+    assert_eq!(replica.get("/healthz").0, 200);
+}
