@@ -30,7 +30,7 @@ impl Repositories {
             return Ok(true);
         }
         // Another instance may have built on a commit that is newer than this pass's listing.
-        reaches(mirror.remote.list()?.branch(branch).filter(|head| Some(*head) != listed))
+        reaches(mirror.remote.head(branch)?.filter(|head| Some(*head) != listed))
     }
 
     /// The branch's head when this pass first listed the repository. It fetches nothing.

@@ -19,7 +19,7 @@ pub struct Branch {
 impl Repositories {
     /// A branch's head on the server now, whatever this pass has resolved it to.
     pub fn tip(&self, repo: &RepoUrl, branch: &str) -> Result<Option<CommitId>, Error> {
-        Ok(self.mirror(repo)?.remote.list()?.branch(branch).map(commit_id))
+        Ok(self.mirror(repo)?.remote.head(branch)?.map(commit_id))
     }
 
     /// The branches whose names start with `prefix`, as they were when this pass first listed the repository.
@@ -34,11 +34,8 @@ impl Repositories {
 
     pub fn inspect(&self, repo: &RepoUrl, branch: &str) -> Result<Option<Branch>, Error> {
         let mirror = self.mirror(repo)?;
-        let Some(id) = mirror.remote.list()?.branch(branch) else { return Ok(None) };
-        let header = mirror.with_store(|store| {
-            mirror.require(store, &format!("{HEADS}{branch}"), id)?;
-            store.objects.commit(id)
-        })?;
+        let Some(id) = mirror.remote.head(branch)? else { return Ok(None) };
+        let header = mirror.header(&format!("{HEADS}{branch}"), id)?;
         Ok(Some(Branch { untouched: change::is_sealed(&header), head: header.commit }))
     }
 
@@ -63,13 +60,11 @@ impl Repositories {
     /// Deletes a branch that is still at `lease`, else gives [`Error::Moved`]. One that is gone is no error.
     pub fn delete_branch(&self, repo: &RepoUrl, branch: &str, lease: &CommitId) -> Result<(), Error> {
         let mirror = self.mirror(repo)?;
-        let store = mirror.store();
-        let scratch = Scratch::new(store.clone(), &store.objects)?;
-        mirror.remote.push(
-            &Push { scratch: &scratch, objects: &store.objects, commit: None },
-            branch,
-            Some(oid(lease)?),
-        )
+        let lease = Some(oid(lease)?);
+        mirror.with_store(|store| {
+            let scratch = Scratch::new(store.clone(), &store.objects)?;
+            mirror.remote.push(&Push { scratch: &scratch, objects: &store.objects, commit: None }, branch, lease)
+        })
     }
 
     /// Whether the server lets trueup begin a push. It writes nothing. Gitea lets any reader begin one, so

@@ -70,7 +70,7 @@ impl Cache {
     }
 }
 
-/// One repository's objects. A commit that is here has its whole tree here.
+/// One repository's objects. A commit that is here has its whole tree here, but for the large files.
 pub struct Store {
     pub objects: Objects,
     path: PathBuf,

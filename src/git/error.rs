@@ -95,7 +95,10 @@ impl From<std::io::Error> for Error {
 impl From<git2::Error> for Error {
     fn from(error: git2::Error) -> Self {
         let message = code(error.message());
+        // libgit2 gives the system's words for a failed write, and not its number.
+        let is_full = ["No space left", "quota exceeded"].iter().any(|words| error.message().contains(words));
         match (error.code(), error.class()) {
+            _ if is_full => std::io::Error::other(message).into(),
             (ErrorCode::Auth, _) => Self::Denied(message),
             (ErrorCode::Certificate, _) => Self::Untrusted(message),
             (ErrorCode::Eof | ErrorCode::Timeout, _) | (_, ErrorClass::Net | ErrorClass::Ssh | ErrorClass::Os) => {

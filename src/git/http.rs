@@ -1,4 +1,4 @@
-//! Git's smart HTTP protocol over trueup's own HTTP client, as a transport for libgit2.
+//! Git's smart HTTP protocol over trueup's own HTTP client, as a transport for libgit2 and for [`super::v2`].
 //!
 //! libgit2's client carries credentials through a redirect to another port, hides `Retry-After`, has no overall
 //! deadline and trusts a different list of authorities.
@@ -46,12 +46,23 @@ impl Session {
     }
 
     /// While `work` runs, [`ADDRESS`] leads to this session's repository.
-    pub fn serve<T>(self, work: impl FnOnce() -> Result<T, Error>) -> Result<T, Error> {
+    pub fn serve<T>(self, work: impl FnOnce(Instant) -> Result<T, Error>) -> Result<T, Error> {
         let session = Arc::new(self);
         SESSION.set(Some(session.clone()));
-        let result = work();
+        let result = work(session.deadline);
         SESSION.set(None);
         result.map_err(|error| lock(&session.error).take().unwrap_or(error))
+    }
+
+    /// Where the repository is, after the redirects so far.
+    pub fn url(&self) -> Url {
+        lock(&self.url).clone()
+    }
+
+    /// Sends a command of version 2, or with none asks what the server can do.
+    pub fn ask(&self, command: Option<Vec<u8>>) -> Result<Chunks<'_>, Error> {
+        let service = if command.is_some() { Service::UploadPack } else { Service::UploadPackLs };
+        Ok(Chunks { session: self, response: self.send(service, Some("version=2"), command.unwrap_or_default())? })
     }
 
     fn wait<T>(&self, call: impl Future<Output = reqwest::Result<T>>) -> Result<T, Error> {
@@ -68,7 +79,7 @@ impl Session {
         }
     }
 
-    fn send(&self, service: Service, body: Vec<u8>) -> Result<Response, Error> {
+    fn send(&self, service: Service, version: Option<&str>, body: Vec<u8>) -> Result<Response, Error> {
         let (program, listing) = match service {
             Service::UploadPackLs => ("git-upload-pack", true),
             Service::UploadPack => ("git-upload-pack", false),
@@ -79,18 +90,29 @@ impl Session {
         for _ in 0..=MOST_REDIRECTS {
             let url = lock(&self.url).clone();
             let base = url.as_str().trim_end_matches('/');
-            let mut request = if listing {
-                self.client.get(format!("{base}/info/refs?service={program}"))
-            } else {
-                let request = self.client.post(format!("{base}/{program}")).body(body.clone());
-                request.header(CONTENT_TYPE, format!("application/x-{program}-request")).header(ACCEPT, &expected)
+            let send = |token: Option<&SecretString>| {
+                let mut request = if listing {
+                    self.client.get(format!("{base}/info/refs?service={program}"))
+                } else {
+                    let request = self.client.post(format!("{base}/{program}")).body(body.clone());
+                    request.header(CONTENT_TYPE, format!("application/x-{program}-request")).header(ACCEPT, &expected)
+                };
+                if let Some(token) = token {
+                    request = request.basic_auth("x-access-token", Some(token.expose_secret()));
+                }
+                if let Some(version) = version {
+                    request = request.header("git-protocol", version);
+                }
+                // Some servers speak the protocol only to an agent that starts with "git/".
+                let request = request.header(USER_AGENT, format!("git/2.0 ({})", network::USER_AGENT));
+                self.wait(async { request.send().await })
             };
-            if let Some(token) = &self.token {
-                request = request.basic_auth("x-access-token", Some(token.expose_secret()));
+            let mut response = send(self.token.as_ref())?;
+            // An organisation's IP allow list forbids a token what its public repositories give to anyone.
+            let is_forbidden = response.status() == 403 && failure(&response) == Failure::Permanent;
+            if is_forbidden && self.token.is_some() && program == "git-upload-pack" {
+                response = send(None).ok().filter(|public| public.status().is_success()).unwrap_or(response);
             }
-            // Some servers speak the protocol only to an agent that starts with "git/".
-            let request = request.header(USER_AGENT, format!("git/2.0 ({})", network::USER_AGENT));
-            let response = self.wait(async { request.send().await })?;
             if !(listing && response.status().is_redirection()) {
                 return check(response, &expected);
             }
@@ -115,9 +137,25 @@ impl Session {
     }
 }
 
+/// The body of a reply.
+pub struct Chunks<'a> {
+    session: &'a Session,
+    response: Response,
+}
+
+impl Chunks<'_> {
+    pub fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.session.wait(self.response.chunk())?.map(Vec::from))
+    }
+}
+
+fn failure(response: &Response) -> Failure {
+    Failure::of_http(response.status().as_u16(), response.headers(), "", jiff::Timestamp::now())
+}
+
 fn check(response: Response, expected: &str) -> Result<Response, Error> {
     let (status, headers) = (response.status(), response.headers());
-    let failure = Failure::of_http(status.as_u16(), headers, "", jiff::Timestamp::now());
+    let failure = failure(&response);
     let reason = format!("the server answered {status}");
     match status.as_u16() {
         200 if headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(expected.as_bytes())) => {
@@ -179,7 +217,7 @@ impl Exchange {
     fn next_chunk(&mut self) -> Result<Option<Vec<u8>>, Error> {
         let response = match &mut self.response {
             Some(response) => response,
-            none => none.insert(self.session.send(self.service, std::mem::take(&mut self.request))?),
+            none => none.insert(self.session.send(self.service, None, std::mem::take(&mut self.request))?),
         };
         Ok(self.session.wait(response.chunk())?.map(Vec::from))
     }

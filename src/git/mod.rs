@@ -5,6 +5,7 @@ mod branches;
 mod cache;
 mod change;
 mod error;
+mod fetch;
 mod http;
 mod local;
 mod merge;
@@ -20,6 +21,7 @@ mod site;
 mod ssh;
 #[cfg(test)]
 mod tests;
+mod v2;
 mod walk;
 mod work_tree;
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use git2::{ObjectType, Odb, OdbObject, Oid};
+use git2::{Indexer, ObjectType, Odb, OdbObject, Oid};
 use jiff::Timestamp;
 
 use super::{Error, lock};
@@ -72,6 +72,11 @@ impl Objects {
             directory.to_str().ok_or_else(|| Error::Disk(format!("{} is not UTF-8", code(directory.display()))))?;
         odb.add_disk_alternate(path)?;
         Ok(Self { directory: directory.into(), odb, memory: Mutex::default() })
+    }
+
+    /// Writes a pack and its index to a directory, with the objects here that the pack refers to.
+    pub fn indexer(&self, directory: &Path) -> Result<Indexer<'_>, Error> {
+        Ok(Indexer::new(Some(&self.odb), directory, 0, false)?)
     }
 
     pub fn has(&self, id: Oid) -> bool {

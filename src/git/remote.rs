@@ -1,18 +1,18 @@
-//! Lists, fetches from and pushes to one server, with deadlines and backoff.
+//! Connects and pushes to one server, with deadlines and backoff.
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use git2::{AutotagOption, Direction, FetchOptions, Oid, PushOptions, RemoteCallbacks};
+use git2::{Direction, Oid, PushOptions, RemoteCallbacks};
 use url::Url;
 
-use super::cache::Store;
 use super::http::{self, Session};
 use super::objects::Objects;
 use super::revision::{HEADS, Refs};
 use super::scratch::Scratch;
+use super::v2::{self, Abilities};
 use super::{Client, Error, Slug};
 use crate::model::RepoUrl;
 use crate::model::text::code;
@@ -27,9 +27,11 @@ enum Route {
 }
 
 pub struct Remote {
-    client: Arc<Client>,
-    repo: RepoUrl,
+    pub(super) client: Arc<Client>,
+    pub(super) repo: RepoUrl,
     route: Route,
+    /// What the server said to the first request, and where its redirects led.
+    greeting: OnceLock<(Option<Abilities>, Url)>,
 }
 
 impl Remote {
@@ -47,48 +49,19 @@ impl Remote {
             (.., "ssh") => Route::Anonymous(Url::parse(&format!("https://{repo}.git")).unwrap_or(url)),
             _ => Route::Anonymous(url),
         };
-        Self { client, repo: repo.clone(), route }
+        Self { client, repo: repo.clone(), route, greeting: OnceLock::new() }
     }
 
-    pub fn list(&self) -> Result<Refs, Error> {
-        self.repeat("list", || self.list_once(Direction::Fetch))
-    }
-
-    /// Fetches `depth` commits of a ref, of a pattern of refs, or of a commit's id.
-    pub fn fetch(&self, store: &Arc<Store>, source: &str, depth: u32, tip: Option<Oid>) -> Result<(), Error> {
-        tracing::debug!("fetching {depth} commits of {source} from {}", self.repo);
-        let limit = self.client.cache.limit;
-        let refspec = format!("+{source}:refs/fetched/{}", if source.ends_with('*') { "*" } else { "one" });
-        self.repeat("fetch", || {
-            let (scratch, tips) = (Scratch::new(store.clone(), &store.objects)?, store.tips());
-            scratch.offer(&tips)?;
-            let repository = scratch.open(&tips)?;
-            let stopped = Cell::new(None);
-            let fetched = self.connect(|address, deadline| {
-                let mut callbacks = self.callbacks();
-                callbacks.transfer_progress(|progress| {
-                    if progress.received_bytes() as u64 > limit {
-                        let limit = format!("{} MiB", limit >> 20);
-                        stopped.set(Some(Error::TooLarge {
-                            what: "one fetch".into(),
-                            limit,
-                            setting: Some("git.cache_mib"),
-                        }));
-                    } else if Instant::now() > deadline {
-                        stopped.set(Some(Error::transient("the server did not finish in time (`git.timeout`)")));
-                    } else {
-                        return true;
-                    }
-                    false
-                });
-                let mut options = FetchOptions::new();
-                options.remote_callbacks(callbacks).download_tags(AutotagOption::None);
-                options.depth(depth.try_into().unwrap_or(i32::MAX));
-                Ok(repository.remote_anonymous(address)?.download(&[&refspec], Some(&mut options))?)
-            });
-            fetched.map_err(|error| stopped.take().unwrap_or(error))?;
-            Ok(store.adopt(&scratch.packs(), tip)?)
-        })
+    /// None unless the server speaks version 2 of the protocol, over HTTP.
+    pub(super) fn abilities(&self) -> Result<Option<Abilities>, Error> {
+        if let Some((abilities, _)) = self.greeting.get() {
+            return Ok(*abilities);
+        }
+        if matches!(self.route, Route::Ssh(..) | Route::Daemon(_)) {
+            return Ok(None);
+        }
+        let greeting = self.over_http(|session| Ok((v2::greet(&session)?, session.url())))?;
+        Ok(self.greeting.get_or_init(|| greeting).0)
     }
 
     /// Moves a branch on from `lease`, where nothing means that the branch must not exist.
@@ -112,6 +85,12 @@ impl Remote {
             match self.push_once(from, &refs, &name, lease) {
                 // Servers word a lost race in many ways, so the refs decide.
                 Err(rejected @ Error::Rejected(_)) => look()?.map_or(Ok(()), |_| Err(rejected)),
+                // With the base gone from the server's refs, the push would hold its large files, which are not here.
+                Err(Error::Damaged(_))
+                    if from.commit.is_some_and(|(_, base)| !refs.ids.values().any(|id| *id == base)) =>
+                {
+                    Err(Error::Moved)
+                }
                 result => result,
             }
         })
@@ -158,7 +137,7 @@ impl Remote {
         }
     }
 
-    fn list_once(&self, direction: Direction) -> Result<Refs, Error> {
+    pub(super) fn list_once(&self, direction: Direction) -> Result<Refs, Error> {
         self.connect(|address, _| {
             let mut remote = git2::Remote::create_detached(address)?;
             let connection = remote.connect_auth(direction, Some(self.callbacks()), None)?;
@@ -176,11 +155,11 @@ impl Remote {
         })
     }
 
-    fn repeat<T>(&self, verb: &str, call: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+    pub(super) fn repeat<T>(&self, verb: &str, call: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
         self.client.backoff.run_blocking(&format!("{verb} {}", self.repo), Error::failure, call)
     }
 
-    fn callbacks(&self) -> RemoteCallbacks<'_> {
+    pub(super) fn callbacks(&self) -> RemoteCallbacks<'_> {
         let mut callbacks = RemoteCallbacks::new();
         if let Route::Ssh(url, key) = &self.route {
             self.client.ssh.secure(&mut callbacks, url, key);
@@ -189,25 +168,33 @@ impl Remote {
     }
 
     /// Gives `work` the address for libgit2 and the deadline.
-    fn connect<T>(&self, work: impl Fn(&str, Instant) -> Result<T, Error>) -> Result<T, Error> {
+    pub(super) fn connect<T>(&self, work: impl Fn(&str, Instant) -> Result<T, Error>) -> Result<T, Error> {
         let deadline = Instant::now() + self.client.config.timeout.std();
-        let over_http = |url: &Url, token| {
-            let client = self.client.network.client().map_err(|error| Error::transient(code(error)))?;
-            Session::new(client, url.clone(), token, deadline).serve(|| work(http::ADDRESS, deadline))
-        };
-        match (&self.route, &self.client.tokens) {
-            (Route::Forge(url, slug), Some(tokens)) => {
-                let token = http::block_on(tokens.token(slug))??;
-                match (over_http(url, token.clone()), token) {
-                    (Err(Error::Denied(_)), Some(token)) if tokens.discard(&token) => {
-                        over_http(url, http::block_on(tokens.token(slug))??)
-                    }
-                    (result, _) => result,
-                }
+        match &self.route {
+            Route::Forge(..) | Route::Anonymous(_) => {
+                self.over_http(|session| session.serve(|deadline| work(http::ADDRESS, deadline)))
             }
-            (Route::Forge(url, _) | Route::Anonymous(url), _) => over_http(url, None),
-            (Route::Ssh(url, _), _) if url.port().is_none() => work(&scp_form(url), deadline),
-            (Route::Ssh(url, _) | Route::Daemon(url), _) => work(url.as_str(), deadline),
+            Route::Ssh(url, _) if url.port().is_none() => work(&scp_form(url), deadline),
+            Route::Ssh(url, _) | Route::Daemon(url) => work(url.as_str(), deadline),
+        }
+    }
+
+    /// Does `work` once more if the token has expired and another can be had.
+    pub(super) fn over_http<T>(&self, work: impl Fn(Session) -> Result<T, Error>) -> Result<T, Error> {
+        let deadline = Instant::now() + self.client.config.timeout.std();
+        let (Route::Forge(url, _) | Route::Anonymous(url) | Route::Ssh(url, _) | Route::Daemon(url)) = &self.route;
+        let url = self.greeting.get().map_or(url, |(_, moved)| moved);
+        let with = |token| {
+            let client = self.client.network.client().map_err(|error| Error::transient(code(error)))?;
+            work(Session::new(client, url.clone(), token, deadline))
+        };
+        let (Route::Forge(_, slug), Some(tokens)) = (&self.route, &self.client.tokens) else { return with(None) };
+        let token = http::block_on(tokens.token(slug))??;
+        match (with(token.clone()), token) {
+            (Err(Error::Denied(_)), Some(token)) if tokens.discard(&token) => {
+                with(http::block_on(tokens.token(slug))??)
+            }
+            (result, _) => result,
         }
     }
 }

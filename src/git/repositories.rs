@@ -32,6 +32,8 @@ pub(super) struct Reader<'a> {
     pub commit: Oid,
     is_local: bool,
     obtain: &'a dyn Fn(Oid) -> Result<bool, Error>,
+    /// Fetches files that were left out for their size.
+    require_files: &'a dyn Fn(&[Oid]) -> Result<(), Error>,
 }
 
 impl Reader<'_> {
@@ -74,12 +76,12 @@ impl Repositories {
     /// The commit that each revision names in the server's list of refs. It fetches nothing.
     pub fn listed(&self, repo: &RepoUrl, revisions: &BTreeSet<Revision>) -> Result<Vec<Option<CommitId>>, Error> {
         let mirror = self.mirror(repo)?;
-        let refs = mirror.refs()?;
-        let commit = |revision| match refs.find(revision)? {
-            Target::Ref(_, id) => Some(commit_id(id)),
-            Target::Digits(_) => None,
+        mirror.refs()?;
+        let commit = |revision| match mirror.refs_for(revision)?.find(revision) {
+            Some(Target::Ref(_, id)) => Ok(Some(commit_id(id))),
+            Some(Target::Digits(_)) | None => Ok(None),
         };
-        Ok(revisions.iter().map(commit).collect())
+        revisions.iter().map(commit).collect()
     }
 
     /// All spellings and aliases of a repository on the forge are one. Elsewhere, another port is another server.
@@ -113,12 +115,19 @@ impl Repositories {
         if let Some(local) = self.local_for(&at.repo).filter(|local| commit == local.head || local.objects.has(commit))
         {
             let objects = &local.objects;
-            return work(&Reader { objects, commit, is_local: true, obtain: &|id| Ok(objects.has(id)) });
+            return work(&Reader {
+                objects,
+                commit,
+                is_local: true,
+                obtain: &|id| Ok(objects.has(id)),
+                require_files: &|_| Ok(()),
+            });
         }
         let mirror = self.mirror(&at.repo)?;
         mirror.with_store(|store| {
             let obtain = |id| mirror.obtain(store, at.branch.as_deref(), id);
-            let reader = Reader { objects: &store.objects, commit, is_local: false, obtain: &obtain };
+            let require_files = &|blobs: &[Oid]| mirror.require_files(store, blobs);
+            let reader = Reader { objects: &store.objects, commit, is_local: false, obtain: &obtain, require_files };
             reader.require(commit)?;
             work(&reader)
         })
@@ -161,11 +170,14 @@ impl Git for Repositories {
     }
 
     fn read(&self, at: &Checkout, path: &str) -> Result<Option<Bytes>, Refusal> {
-        self.answer(at, |Reader { objects, commit, .. }| {
+        self.answer(at, |Reader { objects, commit, require_files, .. }| {
             let entry = objects.entry(*commit, path)?;
             let Some(blob) = entry.filter(|entry| matches!(entry.kind(), EntryKind::File | EntryKind::Symlink)) else {
                 return Ok(None);
             };
+            if !objects.has(blob.id) {
+                require_files(&[blob.id])?;
+            }
             let damaged = |_| Error::Damaged(format!("the content of {}", code(path)));
             if objects.size(blob.id).map_err(damaged)? > self.largest_file() {
                 let limit = format!("{} MiB", self.client.config.max_file_mib);
@@ -191,7 +203,9 @@ impl Git for Repositories {
         content: &dyn Fn(&[u8]) -> bool,
     ) -> Result<Vec<String>, Refusal> {
         self.answer(at, |reader| {
-            let search = Search { name, content, largest: self.largest_file(), may_lack_blobs: reader.is_local };
+            let fetch_lacking = &|| (reader.require_files)(&walk::lacking(reader.objects, reader.commit, name)?);
+            let fetch_lacking = (!reader.is_local).then_some(fetch_lacking as _);
+            let search = Search { name, content, largest: self.largest_file(), fetch_lacking };
             search.run(reader.objects, reader.commit)
         })
     }

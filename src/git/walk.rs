@@ -1,6 +1,6 @@
 //! Walks over trees and history that cost in proportion to what differs.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use git2::{ObjectType, Oid};
@@ -30,8 +30,9 @@ pub struct Search<'a> {
     pub content: &'a dyn Fn(&[u8]) -> bool,
     /// Larger files are passed over.
     pub largest: usize,
-    /// A partial clone lacks blobs on purpose.
-    pub may_lack_blobs: bool,
+    /// Fetches every file that the search is still to read and that is not here. A partial checkout has no such way,
+    /// and what it lacks is passed over.
+    pub fetch_lacking: Option<&'a dyn Fn() -> Result<(), Error>>,
 }
 
 #[derive(Default)]
@@ -85,12 +86,31 @@ impl Search<'_> {
         if let Some(passes) = tested.blobs.get(&id) {
             return Ok(*passes);
         }
-        let passes = match objects.size(id) {
-            Err(_) if self.may_lack_blobs => false,
-            size => size? <= self.largest && (self.content)(objects.read(ObjectType::Blob, id)?.data()),
+        let size = match (objects.size(id), self.fetch_lacking) {
+            (Ok(size), _) => size,
+            (Err(_), Some(fetch)) => fetch().and_then(|()| objects.size(id))?,
+            (Err(_), None) => return Ok(false),
         };
+        let passes = size <= self.largest && (self.content)(objects.read(ObjectType::Blob, id)?.data());
         Ok(*tested.blobs.entry(id).or_insert(passes))
     }
+}
+
+/// The files of a commit whose base name passes, and whose content is not here.
+pub fn lacking(objects: &Objects, commit: Oid, name: &dyn Fn(&str) -> bool) -> Result<Vec<Oid>, Error> {
+    let (mut pending, mut seen, mut lacking) = (vec![objects.root(commit)?], HashSet::new(), Vec::new());
+    while let Some(tree) = pending.pop() {
+        for (file, entry) in objects.tree(tree)?.iter() {
+            match entry.kind() {
+                EntryKind::Directory if seen.insert(entry.id) => pending.push(entry.id),
+                EntryKind::File if name(file) && seen.insert(entry.id) && !objects.has(entry.id) => {
+                    lacking.push(entry.id)
+                }
+                _ => {}
+            }
+        }
+    }
+    Ok(lacking)
 }
 
 pub fn changed(objects: &Objects, from: Oid, to: Oid) -> Result<Vec<String>, Error> {

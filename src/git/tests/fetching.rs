@@ -9,11 +9,11 @@ use crate::support::forge::Fault;
 use crate::support::forge::http::Response;
 use crate::support::repo::Repo;
 
-on_both!(history_is_fetched_as_deep_as_it_is_read, every_kind_of_revision_resolves);
+on_both!(history_is_fetched_as_deep_as_it_is_read, every_kind_of_revision_resolves, only_what_is_read_is_fetched);
 
 /// How many packs were asked for since the last count.
 fn fetches(world: &World) -> usize {
-    world.server.take_requests().iter().filter(|request| request.body.ends_with(b"done\n")).count()
+    world.server.take_requests().iter().filter(|request| request.is_fetch()).count()
 }
 
 /// The files of this extension in the cache.
@@ -21,6 +21,10 @@ fn cached(world: &World, extension: &str) -> Vec<PathBuf> {
     let list = |path: PathBuf| fs::read_dir(path).into_iter().flatten().map(|entry| entry.unwrap().path());
     let files = list(world.directory.path().join("cache/v1")).flat_map(|copy| list(copy.join("objects/pack")));
     files.filter(|file| file.extension().is_some_and(|held| held == extension)).collect()
+}
+
+fn cached_bytes(world: &World) -> u64 {
+    cached(world, "pack").iter().map(|pack| pack.metadata().unwrap().len()).sum()
 }
 
 /// Text that does not compress below half its length.
@@ -74,11 +78,56 @@ async fn every_kind_of_revision_resolves(world: World) {
     assert!(refusal.reason.ends_with("it has no branch, tag or commit `gone`."), "{refusal}");
 }
 
+async fn only_what_is_read_is_fetched(world: World) {
+    let [film, first, second, third] = [1, 2, 3, 4].map(|seed| noise(seed, 300_000));
+    let files = [("film.mp4", &*film), ("a.yaml", &*first), ("b/b.yaml", &*second), ("c.yaml", &*third)];
+    let head = world.hosted.commit("Large", &files);
+    world.hosted.commit_as_reviewer("main", &[("notes", "")]);
+    world.hosted.push_refs(&[&format!("{head}:refs/previews/7")]);
+
+    let git = world.pass();
+    assert!(git.inspect(&world.repo, "main").unwrap().is_some() && cached_bytes(&world) == 0);
+    let main = world.main(&git);
+    assert_eq!(last_change(&git, &main, &["tag"]).as_deref(), Some("Release"));
+    git.push(&world.revert(&git, "1.4.0"), "trueup/shop", None).unwrap();
+    assert_eq!(world.hosted.file("trueup/shop", "film.mp4"), film);
+    assert!(cached_bytes(&world) < 20_000, "a large file was fetched");
+    assert!(git.mirror(&world.repo).unwrap().refs().unwrap().ids.keys().all(|name| name.starts_with("refs/heads/")));
+    assert_eq!(git.resolve(&world.repo, &any("refs/previews/7")).unwrap().commit.0, head);
+
+    fetches(&world);
+    assert_eq!((text(&git, &main, "a.yaml"), fetches(&world)), (Some(first), 1));
+    let found = git.search(&main, &|name| name.ends_with(".yaml"), &|content| content == second.as_bytes());
+    assert_eq!((found.unwrap(), fetches(&world)), (vec!["b/b.yaml".into()], 1));
+
+    // A push from a base that has moved would need the film. So would a small file that is sent as a part of it.
+    world.hosted.pull();
+    world.hosted.push_refs(&[":refs/heads/trueup/shop", ":refs/previews/7"]);
+    world.hosted.commit("Cut", &[("film.mp4", &film[..250_000])]);
+    assert_eq!(git.push(&world.revert(&git, "1.3.0"), "trueup/shop", None), Err(Error::Moved));
+    let git = world.pass();
+    assert_eq!(text(&git, &world.main(&git), "film.mp4").as_deref(), Some(&film[..250_000]));
+    assert!(cached(&world, "pack").iter().all(|pack| !pack.ancestors().nth(3).unwrap().join("condemned").exists()));
+}
+
+#[test]
+fn a_public_repository_that_forbids_the_token_is_read_without_it() {
+    let Some(world) = World::github() else { return };
+    let forbid = || world.server.fail("GET", "/info/refs", Fault::status(403, "An IP allow list is enabled"));
+    forbid();
+    assert!(world.pass().tip(&world.repo, "main").unwrap_err().to_string().contains("403"));
+    world.server.fake().with(&world.hosted.slug, |held| held.is_public = true);
+    forbid();
+    assert!(world.pass().tip(&world.repo, "main").unwrap().is_some());
+}
+
 #[test]
 fn a_commit_is_found_on_a_branch_when_the_server_hands_out_no_ids() {
     let Some(world) = World::github() else { return };
     let pinned = world.hosted.head("main").unwrap();
     world.hosted.commit("Newer", &[("tag", "1.6.0")]);
+    assert!(world.pass().resolve(&world.repo, &any(&"a".repeat(40))).unwrap_err().reason.contains("it has no"));
+    world.server.fake().with(&world.hosted.slug, |held| held.speaks_v2 = false);
     assert!(world.pass().resolve(&world.repo, &any(&"a".repeat(40))).unwrap_err().reason.contains("it has no"));
     fs::remove_dir_all(world.directory.path().join("cache")).unwrap();
     world
@@ -102,13 +151,13 @@ fn threads_and_spellings_share_one_fetch_and_later_passes_take_only_what_is_new(
     });
     assert_eq!(fetches(&world), 1);
     world.main(&world.pass());
-    assert_eq!(world.server.take_requests().len(), 1);
+    assert_eq!(fetches(&world), 0);
     for number in 0..25 {
         world.hosted.commit("Small", &[("tag", &number.to_string())]);
         let git = world.pass();
         assert_eq!(text(&git, &world.main(&git), "tag"), Some(number.to_string()));
     }
-    let bytes: u64 = cached(&world, "pack").iter().map(|pack| pack.metadata().unwrap().len()).sum();
+    let bytes = cached_bytes(&world);
     assert!(bytes < 200_000, "the large file was fetched again: {bytes}");
 }
 
@@ -161,6 +210,7 @@ fn the_cache_keeps_to_its_size_but_spares_a_copy_in_use() {
     let [first, second, huge] = [("first", 900_000), ("second", 900_001), ("huge", 2_000_000)].map(|(name, length)| {
         let hosted = world.server.create(name);
         hosted.commit("Large", &[("large", &noise(3, length))]);
+        world.server.fake().with(&hosted.slug, |held| held.git(&["config", "uploadpack.allowFilter", "false"]));
         RepoUrl::parse(&hosted.url).unwrap()
     });
     let (busy, other) = (world.pass(), world.pass());
@@ -190,6 +240,8 @@ fn fetches_are_repeated_by_the_kind_of_their_failure() {
     let cut_short = Response { status: 200, headers: Vec::new(), body: b"0034shallow".into() };
     let cut_short = Fault::Reply(cut_short.with("content-type", "application/x-git-upload-pack-result"));
     world.server.fail("GET", "/info/refs", Fault::rate_limit());
+    // The first such call lists the refs.
+    world.server.fail("POST", "git-upload-pack", Fault::Before(Box::new(|| {})));
     for fault in [Fault::status(503, ""), Fault::LoseReply, cut_short] {
         world.server.fail("POST", "git-upload-pack", fault);
     }

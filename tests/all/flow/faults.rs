@@ -1,13 +1,13 @@
 //! Races, lost replies and passes that stop half way.
 
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::mpsc;
 
 use super::story::{Story, live};
 use crate::support::cluster::objects::{PATH, manifest, promoted};
 use crate::support::forge::github::{APP_ID, GitHub};
 use crate::support::forge::{Fault, Forge, Who};
-use crate::support::tools::until;
+use crate::support::tools::{self, until};
 
 on_both_forges!(
     an_abort_that_does_not_stick_opens_nothing,
@@ -138,6 +138,32 @@ fn an_unreadable_cluster_or_repository_closes_nothing(mut story: Story) {
     story.kubeconfig = story.kube.kubeconfig_with(&story.namespaces[0], "expired");
     assert_eq!(story.attempt(&[]).code, 1);
     assert_eq!((story.forge.take_writes(), story.states()), (vec![], vec!["open".into()]));
+}
+
+#[test]
+fn a_full_cache_volume_is_done_without() {
+    let Some(story) = Story::new(Forge::github()) else { return };
+    let (cache, mut random) = (story.home.path().join(".cache"), fastrand::Rng::with_seed(1));
+    std::fs::create_dir(&cache).unwrap();
+    story.repo.commit("Take notes", &[("NOTES", &(0..200_000).map(|_| random.alphanumeric()).collect::<String>())]);
+    let on_small_volume = |command: &Command| {
+        let mut wrapped = Command::new("unshare");
+        wrapped.args(["-rm", "sh", "-c", r#"mount -t tmpfs -o size=64k tmpfs "$0" && exec "$@""#]).arg(&cache);
+        wrapped.arg(command.get_program()).args(command.get_args());
+        let settings = command.get_envs().filter(|(name, _)| *name != "PATH");
+        wrapped.env_clear().envs(settings.filter_map(|(name, value)| Some((name, value?))));
+        wrapped.env("PATH", std::env::var_os("PATH").unwrap()).output()
+    };
+    if !on_small_volume(&Command::new("true")).is_ok_and(|output| output.status.success()) {
+        return tools::skip("needs to mount a volume in a namespace of its own");
+    }
+    for speaks_v2 in [true, false] {
+        story.forge.fake().with(&story.repo.slug, |held| held.speaks_v2 = speaks_v2);
+        let ran =
+            story.ran(on_small_volume(story.pass(&[]).env("TRUEUP_PULL_REQUEST_PROVE_AGAIN_AFTER", "0s")).unwrap());
+        assert!(ran.code == 0 && ran.log.contains("No space left"), "{}\n{}", ran.json, ran.log);
+    }
+    story.revert();
 }
 
 #[test]

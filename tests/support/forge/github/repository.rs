@@ -17,6 +17,8 @@ pub struct Repository {
     pub slug: String,
     pub path: PathBuf,
     pub is_public: bool,
+    /// Version 2 of git's protocol.
+    pub speaks_v2: bool,
     pub allows_auto_merge: bool,
     /// Checks that branch protection requires on `main`.
     pub required: Vec<String>,
@@ -71,9 +73,11 @@ impl Repository {
             verified: Vec::new(),
             labels: Vec::new(),
             pulls: Vec::new(),
+            speaks_v2: true,
         };
         repository.git(&["init", "-q", "--bare", "-b", "main"]).unwrap();
         repository.git(&["config", "uploadpack.allowReachableSHA1InWant", "true"]).unwrap();
+        repository.git(&["config", "uploadpack.allowFilter", "true"]).unwrap();
         repository
     }
 
@@ -110,6 +114,7 @@ impl Repository {
             ("REMOTE_USER", "someone"),
             ("PATH_INFO", rest),
             ("REQUEST_METHOD", &request.method),
+            ("GIT_PROTOCOL", request.header("git-protocol").filter(|_| self.speaks_v2).unwrap_or_default()),
             ("QUERY_STRING", request.raw_query()),
             ("CONTENT_TYPE", request.header("content-type").unwrap_or_default()),
             ("HTTP_CONTENT_ENCODING", request.header("content-encoding").unwrap_or_default()),
