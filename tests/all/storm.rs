@@ -3,21 +3,23 @@
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::serve::benchmarks::setting;
 use crate::serve::stage::trueup;
 use crate::support::cluster::Kube;
 use crate::support::cluster::objects::{self, FAILED, Incident, manifest};
 use crate::support::forge::{Forge, Hosted};
 use crate::support::tools;
 
-const ROLLOUTS: usize = 5000;
-const REPOSITORIES: usize = 20;
-const ROLLBACKS: usize = 200;
+static REPOSITORIES: LazyLock<usize> = LazyLock::new(|| setting("TRUEUP_TEST_REPOSITORIES", 20) as usize);
+static ROLLOUTS: LazyLock<usize> = LazyLock::new(|| 250 * *REPOSITORIES);
+static ROLLBACKS: LazyLock<usize> = LazyLock::new(|| 10 * *REPOSITORIES);
 const MOST_MIB: f64 = 300.0;
 
 /// Services are dealt out over the repositories in turn, and the first ones are those that fail.
@@ -34,7 +36,7 @@ impl Service {
     }
 
     fn is_chart(self) -> bool {
-        (self.0 / REPOSITORIES).is_multiple_of(2)
+        (self.0 / *REPOSITORIES).is_multiple_of(2)
     }
 
     /// The file that sets the version of an environment.
@@ -70,7 +72,7 @@ impl Service {
             json!({"path": format!("{}/prod", self.name())})
         };
         objects::merge(&mut incident.application["spec"]["source"], source);
-        if self.0 >= ROLLBACKS {
+        if self.0 >= *ROLLBACKS {
             incident.status(objects::promoted());
             incident.rollout["spec"]["template"] = objects::template(&format!("{}:1.4.0", self.image()));
             return vec![incident.application, incident.rollout];
@@ -82,10 +84,10 @@ impl Service {
 
 /// Every failed release is a commit of its own.
 fn fill(repo: &Hosted, number: usize) {
-    let services = |count| (number..count).step_by(REPOSITORIES).map(Service);
-    services(ROLLOUTS).flat_map(Service::files).for_each(|(path, text)| repo.work.write(&path, text));
+    let services = |count| (number..count).step_by(*REPOSITORIES).map(Service);
+    services(*ROLLOUTS).flat_map(Service::files).for_each(|(path, text)| repo.work.write(&path, text));
     repo.work.commit("Add the services", &[]);
-    for service in services(ROLLBACKS) {
+    for service in services(*ROLLBACKS) {
         let (path, text) = service.setting("prod", "1.5.0");
         repo.work.commit("Release 1.5.0", &[(&path, &text)]);
     }
@@ -102,6 +104,13 @@ fn count_renders(home: &Path) {
     }
 }
 
+/// Those of a running process, and of its children that have ended. Linux counts them in hundredths.
+fn cpu_seconds(process: u32) -> Option<[f64; 2]> {
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+    let ticks: Vec<f64> = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(4).flat_map(str::parse).collect();
+    Some([(ticks[0] + ticks[1]) / 100.0, (ticks[2] + ticks[3]) / 100.0])
+}
+
 /// Makes a pass, prints its costs, and gives how many of its calls were writes.
 fn pass(label: &str, kube: &Kube, forge: &Forge, home: &Path) -> usize {
     File::create(home.join("renders")).unwrap();
@@ -110,9 +119,10 @@ fn pass(label: &str, kube: &Kube, forge: &Forge, home: &Path) -> usize {
     command.env("KUBECONFIG", kube.kubeconfig("default")).env("TRUEUP_TOKEN", &forge.token);
     let began = Instant::now();
     let mut child = command.env("TRUEUP_PULL_REQUEST_MAX_NEW", ROLLBACKS.to_string()).spawn().unwrap();
-    let mut mib = 0.0;
+    let (mut mib, mut cpu) = (0.0, [0.0; 2]);
     let status = loop {
         mib = tools::memory_mib(&child, "VmHWM").unwrap_or(mib);
+        cpu = cpu_seconds(child.id()).unwrap_or(cpu);
         match child.try_wait().unwrap() {
             Some(status) => break status,
             None => std::thread::sleep(Duration::from_millis(20)),
@@ -124,9 +134,10 @@ fn pass(label: &str, kube: &Kube, forge: &Forge, home: &Path) -> usize {
 
     let calls = forge.take_requests();
     let writes = calls.iter().filter(|call| call.is_write()).count();
-    let each = |count: usize| count as f64 / ROLLBACKS as f64;
+    let each = |count: usize| count as f64 / *ROLLBACKS as f64;
     let (renders, calls) = (each(fs::read(home.join("renders")).unwrap().len()), each(calls.len()));
     println!("{label}: {seconds:.1} s, {mib:.0} MiB; for each rollback {renders:.1} renders, {calls:.1} forge calls");
+    println!("  CPU: {:.1} s in trueup, {:.1} s in helm and kustomize", cpu[0], cpu[1]);
     assert!(mib <= MOST_MIB, "the goal is {MOST_MIB} MiB");
     writes
 }
@@ -135,9 +146,9 @@ fn pass(label: &str, kube: &Kube, forge: &Forge, home: &Path) -> usize {
 #[ignore = "a benchmark"]
 fn storm() {
     let (kube, forge, home) = (Kube::start(), Forge::gitea().expect("gitea must be on PATH"), TempDir::new().unwrap());
-    let repos: Vec<_> = (0..REPOSITORIES).map(|_| forge.create("gitops")).collect();
+    let repos: Vec<_> = (0..*REPOSITORIES).map(|_| forge.create("gitops")).collect();
     repos.par_iter().enumerate().for_each(|(number, repo)| fill(repo, number));
-    (0..ROLLOUTS).into_par_iter().for_each(|n| kube.create_all(&Service(n).objects(&repos[n % REPOSITORIES].url)));
+    (0..*ROLLOUTS).into_par_iter().for_each(|n| kube.create_all(&Service(n).objects(&repos[n % *REPOSITORIES].url)));
     count_renders(home.path());
 
     pass("the storm", &kube, &forge, home.path());
@@ -145,8 +156,8 @@ fn storm() {
 
     for (number, repo) in repos.iter().enumerate() {
         let pulls = repo.pulls();
-        assert_eq!(pulls.len(), ROLLBACKS / REPOSITORIES);
-        for service in (number..ROLLBACKS).step_by(REPOSITORIES).map(Service) {
+        assert_eq!(pulls.len(), *ROLLBACKS / *REPOSITORIES);
+        for service in (number..*ROLLBACKS).step_by(*REPOSITORIES).map(Service) {
             let own: Vec<_> = pulls.iter().filter(|pull| pull.body.contains(&service.name())).collect();
             let [pull] = own[..] else { panic!("{} is in {} pull requests", service.name(), own.len()) };
             let (path, reverted) = service.setting("prod", "1.4.0");

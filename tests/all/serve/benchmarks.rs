@@ -16,7 +16,7 @@ const INCIDENT_EVERY: Duration = Duration::from_secs(15);
 /// A rollback counts as missed when it has had no pull request for this long, while everything was up.
 const PATIENCE: Duration = Duration::from_secs(180);
 
-fn setting(variable: &str, default: u64) -> u64 {
+pub fn setting(variable: &str, default: u64) -> u64 {
     std::env::var(variable).map_or(default, |text| text.parse().unwrap())
 }
 
@@ -71,21 +71,42 @@ fn latency() {
     let kube = Kube::start();
     let (stage, _) = fleet(&kube);
     let _replica = stage.serve();
+    measure_latency(&stage);
+}
+
+/// Another repository, with three rollbacks of its own, answers no call for the whole time.
+#[test]
+#[ignore = "a benchmark"]
+fn beside_a_hanging_repository() {
+    let kube = Kube::start();
+    let (stage, _) = fleet(&kube);
+    let replica = stage.serve();
+    let hanging = stage.forge.create("hanging");
+    hanging.commit("Release 1.5.0", &[(objects::PATH, &manifest(FAILED))]);
+    let hang = stage.forge.hang(|request| request.target.contains("/hanging"));
+    (0..3).for_each(|number| kube.create_all(&Incident::new(&format!("hanging-{number}"), &hanging.url).objects()));
+    replica.await_metric("workloads{action=\"wait\"}", |count| count >= 1.0);
+    until("a call to hang", || (hang.calls() > 0).then_some(()));
+    measure_latency(&stage);
+    assert_eq!(hanging.pulls(), []);
+}
+
+fn measure_latency(stage: &Stage) {
     let mut seconds = Vec::new();
     for number in 0..setting("TRUEUP_TEST_SAMPLES", 40) as usize {
-        let incident = ship(&stage, number);
+        let incident = ship(stage, number);
         // Gitea works on a push for a moment, and a real canary takes far longer.
         sleep(Duration::from_secs(1));
         let began = Instant::now();
-        abort(&kube, &incident);
-        while open_pull(&stage, &incident).is_none() {
+        abort(stage.kube, &incident);
+        while open_pull(stage, &incident).is_none() {
             assert!(began.elapsed() < PATIENCE, "no pull request was opened");
             sleep(Duration::from_millis(50));
         }
         seconds.push(began.elapsed().as_secs_f64());
         println!("{number:3}  {:.2} s  load {}", seconds[number], load());
-        remove(&stage, &incident);
-        until("its close", || open_pull(&stage, &incident).is_none().then_some(()));
+        remove(stage, &incident);
+        until("its close", || open_pull(stage, &incident).is_none().then_some(()));
     }
     seconds.sort_by(f64::total_cmp);
     let percentile = |rank: usize| seconds[(seconds.len() * rank).div_ceil(100) - 1];

@@ -1,7 +1,7 @@
 //! `trueup serve` and `trueup app create`.
 
 mod app;
-mod benchmarks;
+pub mod benchmarks;
 mod check;
 mod commands;
 mod queues;
