@@ -40,7 +40,9 @@ async fn no_token_follows_a_redirect_to_another_server() {
     let git = world.pass();
     let (change, to) = (world.revert(&git, "1.4.0"), format!("{}/acme/gitops.git/info/refs", other.url()));
     world.server.fail("GET", "/info/refs", Fault::redirect(&to));
-    assert!(matches!(git.tip(&world.repo, "main"), Err(git::Error::Redirected(_))));
+    assert!(matches!(world.pass().tip(&world.repo, "main"), Err(git::Error::Redirected(_))));
+    world.server.fail("POST", "git-upload-pack", Fault::redirect(&to));
+    assert!(git.tip(&world.repo, "main").is_err());
     world.server.fail("POST", "git-receive-pack", Fault::redirect(&to));
     assert!(git.push(&change, BRANCH, None).is_err());
     assert_eq!(authorizations(&seen), []);
@@ -53,13 +55,7 @@ async fn no_token_follows_a_redirect_to_another_server() {
 async fn a_renamed_repository_is_followed_within_the_forge() {
     let Some(world) = World::github() else { return };
     let old = RepoUrl::parse(&format!("{}/acme/old", world.server.url)).unwrap();
-    for _ in 0..2 {
-        world.server.fail(
-            "GET",
-            "/acme/old.git",
-            Fault::redirect("/acme/gitops.git/info/refs?service=git-upload-pack"),
-        );
-    }
+    world.server.fail("GET", "/acme/old.git", Fault::redirect("/acme/gitops.git/info/refs?service=git-upload-pack"));
     assert_eq!(Some(world.pass().resolve(&old, &Revision::DefaultBranch).unwrap().commit.0), world.hosted.head("main"));
     world.server.fail("GET", "/acme/old/pulls", Fault::redirect("/api/v3/repos/acme/gitops/pulls"));
     assert_eq!(world.forge().open_pulls(&old).await.unwrap(), []);
