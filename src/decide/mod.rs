@@ -95,15 +95,15 @@ impl Assessment {
         (self.decision, self.reason) = (Decision::Revert, rollback.cause.summary.clone());
         (self.order, self.due) = (None, None);
         self.remarks.insert(0, not_retried(self.retries.len(), why));
-        self.spare_if_flaky();
+        self.spare_if_blameless();
     }
 
     /// Where no controller has decided against a release, trouble of the cluster is no reason to revert it.
-    fn spare_if_flaky(&mut self) {
-        let stalled = self.rollback.as_ref().filter(|rollback| rollback.ending == Ending::Stalled);
-        let is_flaky =
-            stalled.is_some_and(|rollback| triage::judge(&rollback.cause, &[]).verdict <= Verdict::RateLimited);
-        if is_flaky && self.decision == Decision::Revert {
+    fn spare_if_blameless(&mut self) {
+        let is_spared = self.rollback.as_ref().is_some_and(|Rollback { ending, cause, .. }| {
+            *ending == Ending::Stalled && triage::is_trouble_of_the_cluster(&cause.detail)
+        });
+        if is_spared && self.decision == Decision::Revert {
             self.decision = Decision::Skip;
             self.reason = format!("it has stalled through no fault of the release: {}", self.reason);
         }
@@ -231,7 +231,7 @@ impl<'a> Context<'a> {
             retry::Case { context: self, workload, incident, restart, triage, outage, promised }
                 .decide(&mut assessment);
         }
-        assessment.spare_if_flaky();
+        assessment.spare_if_blameless();
         assessment
     }
 

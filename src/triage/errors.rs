@@ -156,6 +156,7 @@ pub fn of_upgrade(message: &str) -> Verdict {
         "request did not complete within",
         "the server has received too many requests",
         "kubernetes cluster unreachable",
+        "another operation (install/upgrade/rollback) is in progress",
         "dial tcp",
         "connection reset by peer",
         "http2: client connection lost",

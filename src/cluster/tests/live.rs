@@ -217,3 +217,23 @@ async fn an_abort_that_does_not_stick_is_not_confirmed() {
     kube.set_status(&story.rollout, json!({"abort": false, "phase": "Paused"}));
     assert!(!cluster.confirm(&seen, &rollback, Timestamp::now()).await.unwrap());
 }
+
+#[tokio::test]
+async fn plain_workloads_are_counted_before_they_are_included_and_outlined_after() {
+    let Some(kube) = kube() else { return };
+    let spec = json!({"spec": {"selector": {"matchLabels": {"app": "cart"}}, "template": objects::template("cart:1")}});
+    let [mut managed, stray] =
+        ["cart", "stray"].map(|name| objects::object("apps/v1", "Deployment", "plain", name, spec.clone()));
+    managed["metadata"]["annotations"] = json!({"deployment.kubernetes.io/revision": "4"});
+    kube.create_all(&[objects::application("plain", URL, &mut managed), managed.clone(), stray]);
+    let (mut config, reference) = (config(kube, "plain"), ObjectRef::new(Kind::DEPLOYMENT, "plain", "cart"));
+    let cluster = connect(&config).await;
+    let seen = cluster.survey().await.unwrap();
+    assert_eq!((cluster.left_out(&seen).await, seen.covers(&reference)), (Some(1), false));
+
+    config.detect.include = vec![crate::config::Include::Stalled];
+    let seen = connect(&config).await.observe().await.unwrap();
+    let outline = seen.objects.get(&reference).unwrap();
+    assert!(seen.covers(&reference) && outline.at("/spec").is_null());
+    assert_eq!(detect::update(outline), detect::update(&Object::new(kube.get(&managed))));
+}

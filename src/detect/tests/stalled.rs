@@ -450,14 +450,20 @@ fn a_release_with_no_good_entry_has_nothing_to_go_back_to() {
 }
 
 #[test]
-fn a_release_that_met_a_sick_api_server_is_retried_or_left_but_not_reverted() {
+fn a_release_that_met_trouble_of_the_cluster_is_retried_or_left_but_not_reverted() {
     use crate::decide::{Decision, Observation, assess};
-    let mut story = release();
-    story[APP]["status"]["conditions"][2]["message"] = "etcdserver: request timed out".into();
-    let (seen, mut config) = (Observation::new("prod", story.into_iter().map(Object::new).collect()), including());
-    assert_eq!(assess(&seen, &config, later(30))[0].decision, Decision::Skip);
-    config.retry.limit = 1;
-    assert_eq!(assess(&seen, &config, later(30))[0].decision, Decision::Retry);
+    for (message, retries, decision) in [
+        ("etcdserver: request timed out", 0, Decision::Skip),
+        ("etcdserver: request timed out", 1, Decision::Retry),
+        ("services \"cart\" is forbidden: exceeded quota", 1, Decision::Skip),
+        ("pre-upgrade hooks failed", 1, Decision::Revert),
+    ] {
+        let mut story = release();
+        story[APP]["status"]["conditions"][2]["message"] = message.into();
+        let (seen, mut config) = (Observation::new("prod", story.into_iter().map(Object::new).collect()), including());
+        config.retry.limit = retries;
+        assert_eq!(assess(&seen, &config, later(30))[0].decision, decision, "{message}");
+    }
 }
 
 #[test]

@@ -26,6 +26,12 @@ fn cluster() -> &'static Kube {
             kube.kubeconfig("default").display()
         );
         kube.run_beside(MANAGER, &flags);
+        // trueup runs with what its chart grants, and no more.
+        let mut helm = Command::new("helm");
+        helm.args(["install", "trueup", concat!(env!("CARGO_MANIFEST_DIR"), "/config/chart"), "-n", "trueup"]);
+        helm.args(["--set", "config.detect.include={stalled,undone}"]);
+        let output = helm.env("KUBECONFIG", kube.kubeconfig("trueup")).env("HOME", kube.home()).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
         for name in ["a", "b"] {
             let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}});
             kube.create(&node);
@@ -45,8 +51,9 @@ struct Play {
 impl Play {
     /// The good version has been rolled out, and the failed one is released.
     fn new(kind: &'static str, namespace: &'static str, crashes: bool) -> Option<Self> {
-        let forge = Forge::gitea().filter(|_| tools::available(&[PROGRAMS, &[MANAGER, "kubectl"]].concat()))?;
-        let play = Self { stage: Stage::on(cluster(), forge, MANAGER.into(), namespace, &[]), kind, crashes };
+        let forge = Forge::gitea().filter(|_| tools::available(&[PROGRAMS, &[MANAGER, "kubectl", "helm"]].concat()))?;
+        let mut play = Self { stage: Stage::on(cluster(), forge, MANAGER.into(), namespace, &[]), kind, crashes };
+        play.stage.kubeconfig = cluster().kubeconfig_as("trueup", "trueup");
         play.stage.release(&play.manifest(RUNNING));
         play.until_all_run(RUNNING);
         play.stage.release(&play.manifest(FAILED));
@@ -102,7 +109,8 @@ spec:
 
     fn kubectl(&self, arguments: &[&str]) -> bool {
         let mut command = Command::new("kubectl");
-        command.args(arguments).env("KUBECONFIG", &self.stage.kubeconfig).env("HOME", self.stage.kube.home());
+        let kube = self.stage.kube;
+        command.args(arguments).env("KUBECONFIG", kube.kubeconfig(self.stage.namespace)).env("HOME", kube.home());
         command.output().unwrap().status.success()
     }
 

@@ -160,6 +160,7 @@ fn a_bad_input_is_named_and_never_run() {
         (vec![("kubeconfig", "clusters: []")], "not both"),
         (vec![("snapshot", ""), ("kubeconfig", "/home/runner/.kube/config")], "not a path"),
         (vec![("retry-limit", "$(mkdir ran)")], "TRUEUP_RETRY_LIMIT"),
+        (vec![("include", "stalled,late")], "TRUEUP_DETECT_INCLUDE"),
         (vec![("retry-delay", "\"; mkdir ran; \"\n::notice::x")], "TRUEUP_RETRY_DELAY"),
         (vec![("binary", "mkdir ran")], "`binary` names no program"),
     ] {

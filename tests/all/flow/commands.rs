@@ -57,6 +57,13 @@ fn the_demo_needs_nothing_and_tells_a_whole_incident() {
 }
 
 #[test]
+fn the_demo_tells_of_a_plain_deployment_too() {
+    let output = run(&["demo", "deployment"]);
+    assert_eq!((output.status.code(), text(&output.stderr)), (Some(0), ""));
+    insta::assert_snapshot!(text(&output.stdout));
+}
+
+#[test]
 fn plan_reports_the_edit_and_writes_it_only_when_asked() {
     let (Some(repo), home) = (checkout(), TempDir::new().unwrap()) else { return };
     let output = plan(&home, &repo, &["--output", "json"]).output().unwrap();
