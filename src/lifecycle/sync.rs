@@ -55,7 +55,7 @@ impl Apps<'_> {
         let subject = if object.is(Kind::HELM_RELEASE) { object } else { declared.first()? };
         let lineage = self.lineage(subject);
         let is_synced = lineage.windows(2).all(|pair| confirms(&pair[1], &pair[0], changed))
-            && lineage[1..].iter().any(|app| is_at(app, tip))
+            && lineage.iter().any(|app| is_at(app, tip))
             && !lineage.last().is_some_and(has_overrides);
         is_synced.then(|| format!("is healthy, and in sync with commit {}", tip.short()))
     }
@@ -146,7 +146,10 @@ fn is_at(app: &Object, commit: &CommitId) -> bool {
     let single = ["/status/sync/revision", "/status/sourceHydrator/lastSuccessfulOperation/drySHA"];
     let single = single.into_iter().chain(["/status/lastAppliedRevision"]).filter_map(|pointer| app.text(pointer));
     let several = app.items("/status/sync/revisions").iter().filter_map(Value::as_str);
+    // Under `reconcileStrategy: Revision`, a chart's version ends in the start of its commit.
+    let built = app.text("/status/lastAttemptedRevision").and_then(|version| version.split_once('+')?.1.get(..12));
     single.chain(several).any(|revision| revision.ends_with(&commit.0))
+        || built.is_some_and(|id| commit.0.starts_with(id))
 }
 
 /// `argocd app set` can put the old version back and leave the app in sync.

@@ -86,6 +86,15 @@ fn health_is_evidence_only_once_flux_has_applied_the_base_since() {
 }
 
 #[test]
+fn a_release_of_a_chart_in_git_says_itself_which_commit_it_runs() {
+    let elsewhere = changed(&under_flux(), 1, json!({"status": {"lastAppliedRevision": "main@sha1:ee98"}}));
+    let built_from = |commit: &str| {
+        evidence(&changed(&elsewhere, 0, json!({"status": {"lastAttemptedRevision": format!("1.0.0+{commit}.2")}})))
+    };
+    assert!(built_from(&TIP[..12]).is_some() && built_from("e233a2106fb2").is_none());
+}
+
+#[test]
 fn a_workload_that_is_steady_on_the_failed_images_has_passed_whoever_manages_it() {
     let [rollout, _] = changed(&under_argo_cd(), 0, json!({"spec": {"template": template(FAILED)}}));
     assert!(evidence(std::slice::from_ref(&rollout)).unwrap().contains("they have passed"));
