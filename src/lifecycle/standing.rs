@@ -40,7 +40,7 @@ impl Standing {
                  `trueup plan` say why.",
             ),
             Self::Changed => Some(
-                "The workload has changed since it was rolled back, so the proof below may be out of date. Nothing \
+                "The workload has changed since its release failed, so the proof below may be out of date. Nothing \
                  shows yet that git has dropped the failed version.",
             ),
             Self::Healthy => Some(

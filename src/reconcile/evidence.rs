@@ -6,7 +6,7 @@ use super::reading::{Found, Reading, Workload, member};
 use crate::git::Repositories;
 use crate::lifecycle::{self, Apps, Awaited, Marker, Member, Proposal, Standing};
 use crate::model::text::code;
-use crate::model::{Checkout, Code, CommitId, Kind, ObjectRef, Refusal, RepoUrl};
+use crate::model::{Checkout, Code, CommitId, Ending, Kind, ObjectRef, Refusal, RepoUrl};
 use crate::report::Mask;
 use crate::{cluster, detect, trace};
 
@@ -26,12 +26,12 @@ impl Reading<'_> {
         };
         let is_on_failed = proposal.updates.contains(&detect::update(object));
         let Some(Workload { assessment, found, .. }) = self.workloads.get(&member.workload) else {
-            // Flagger's name for an update leaves out the ConfigMaps, so the old version may have the same.
-            let is_told_apart = !object.is(Kind::CANARY) || !proposal.images.is_empty();
+            // The old version may have the same name as the failed one: Flagger's leaves out the ConfigMaps, and an
+            // Application's is that of its last good sync.
+            let is_told_apart =
+                !(object.is(Kind::APPLICATION) || (object.is(Kind::CANARY) && proposal.images.is_empty()));
             return match (is_on_failed && is_told_apart, detect::is_quiet(object)) {
-                (true, true) => {
-                    Standing::Over(format!("{name} is no longer rolled back: the failed version has passed."))
-                }
+                (true, true) => Standing::Over(format!("{name} is healthy on the version that had failed.")),
                 (true, false) => Standing::Retrying,
                 (false, _) => Standing::Healthy,
             };
@@ -72,6 +72,8 @@ impl Reading<'_> {
         let apps = Apps { cluster: &self.seen.objects, config: self.cluster.config() };
         let skipped = self.workloads.values().filter(|workload| matches!(workload.found, Some(Found::Skip(_))));
         (skipped.filter_map(|workload| workload.incident.as_ref()))
+            // After a rollback by hand, the cluster has what the revert declares already.
+            .filter(|it| it.rollback.ending != Ending::Undone)
             .filter(|it| {
                 trace::named_by(&trace::lineage(apps.cluster, &it.rollback.subject, apps.config)).contains(repo)
             })
@@ -99,5 +101,41 @@ pub fn lines_have_moved_on(git: &Repositories, repo: &RepoUrl, marker: &Marker) 
     match lifecycle::have_moved_on(git, sides.each_ref()) {
         Err(refusal) if refusal.code == Code::LimitExceeded => Ok(false),
         answer => answer,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::cluster::Cluster;
+    use crate::config::Config;
+    use crate::decide::Observation;
+    use crate::model::{Fingerprint, Object};
+    use crate::support::cluster::objects::{FAILED, Incident, failed_canary, minutes_ago, promoted};
+    use crate::support::repo::URL;
+
+    /// How a healthy workload stands that is on the very update that its pull request names.
+    fn standing(workload: Value, images: &[&str]) -> Standing {
+        let cluster =
+            Cluster::from_bytes("test", json!([workload]).to_string().as_bytes(), &Config::default()).unwrap();
+        let workload = Object::new(workload);
+        let member =
+            Member { cluster: "prod".into(), workload: workload.reference(), fingerprint: Fingerprint("f".into()) };
+        let images = images.iter().map(ToString::to_string).collect();
+        let proposal = Proposal { updates: [detect::update(&workload)].into(), images, ..Proposal::default() };
+        let seen = Observation::new("prod", [workload].into_iter().collect());
+        Reading::new(&cluster, seen, Vec::new()).standing(&member, &proposal)
+    }
+
+    #[test]
+    fn health_on_the_same_update_is_no_evidence_where_the_old_version_has_the_same_name() {
+        let (mut incident, [mut canary, ..]) = (Incident::new("shop", URL), failed_canary("shop", minutes_ago(9)));
+        incident.status(promoted());
+        canary["status"]["phase"] = "Succeeded".into();
+        assert!(standing(incident.rollout, &[]).is_over() && standing(canary.clone(), &[FAILED]).is_over());
+        assert_eq!(standing(canary, &[]), Standing::Healthy);
+        assert_eq!(standing(incident.application, &[]), Standing::Healthy);
     }
 }

@@ -114,7 +114,7 @@ fn a_passed_retry_closes_it_and_a_later_abort_opens_another(story: Story) {
     story.kube.set_status(&story.incident.rollout, live());
     story.run_quietly();
     story.kube.set_status(&story.incident.rollout, promoted());
-    is_withdrawn(&story, first.number, "no longer rolled back");
+    is_withdrawn(&story, first.number, "healthy on the version that had failed");
 
     story.kube.set_status(&story.incident.rollout, story.incident.rollout["status"].clone());
     assert_eq!(story.opened().branch, format!("{}-2", first.branch));
