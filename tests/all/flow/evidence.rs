@@ -21,6 +21,8 @@ fn roll_back_by_hand(story: &Story) {
     });
     merge(&mut status, healthy);
     story.kube.set_status(&story.incident.rollout, status);
+    // The API server's record of who wrote the template would show that it was only just now.
+    story.kube.patch(&story.incident.rollout, json!({"metadata": {"managedFields": [{}]}}));
 }
 
 fn compare(story: &Story, status: &str) {
