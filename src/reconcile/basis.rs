@@ -38,7 +38,7 @@ impl Digests {
             digests.common.update(common.to_string());
             for (member, rollback) in reading.workloads.values().filter_map(|workload| workload.to_revert()) {
                 let digest = digests.rollbacks.entry(member).or_default();
-                digest.update(json!([seen.identity, rollback.fingerprint, rollback.at]).to_string());
+                digest.update(json!([seen.identity, rollback.fingerprint, rollback.at, rollback.warnings]).to_string());
                 let apps = trace::lineage(&seen.objects, &rollback.subject, config);
                 seen.objects.get(&rollback.workload).into_iter().chain(&apps).for_each(|it| add(digest, it));
             }

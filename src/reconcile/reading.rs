@@ -10,7 +10,7 @@ use crate::cluster::{self, Cluster};
 use crate::decide::{self, Assessment, Decision, Observation};
 use crate::detect;
 use crate::lifecycle::Member;
-use crate::model::{ObjectRef, Refusal, RepoUrl, Rollback};
+use crate::model::{Code, ObjectRef, Refusal, RepoUrl, Rollback};
 use crate::prove::Proof;
 use crate::report::{Incident, Retry};
 
@@ -50,6 +50,8 @@ impl Found {
     pub fn lasts(&self, watched: &BTreeSet<RepoUrl>) -> bool {
         match self {
             Self::Proved(proof) => watched.contains(&proof.revert().base.repo),
+            // A tool may have been killed, or have run out of time on a busy machine.
+            Self::Refuse(refusal) if matches!(refusal.code, Code::RenderFailed | Code::LimitExceeded) => false,
             Self::Refuse(refusal) => !refusal.code.is_transient(),
             Self::Skip(_) | Self::Open(_) | Self::Elsewhere => true,
         }

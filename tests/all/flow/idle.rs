@@ -44,6 +44,9 @@ fn an_idle_pass_reports_the_revert_without_a_fetch_until_git_or_an_app_changes()
     is_proved_once_more(&mut story);
     story.kube.create(&neighbour);
     is_proved_once_more(&mut story);
+    story.kube.set_status(&story.incident.stable, json!({"readyReplicas": 0}));
+    is_proved_once_more(&mut story);
+    assert_eq!(fetches(&mut story).1.json["rollbacks"][0]["warnings"][0]["code"], "no-old-pod-is-ready");
     story.set("TRUEUP_REVERT_SHARED", "refuse");
     is_proved_once_more(&mut story);
     story.set("TRUEUP_PULL_REQUEST_PROVE_AGAIN_AFTER", "0s");

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
@@ -9,7 +10,7 @@ use super::commands::command;
 use super::stage::{Stage, abort, begin};
 use crate::support::cluster::objects::{FAILED, Incident, PATH, manifest};
 use crate::support::forge::{Fault, Forge, Hosted, Who};
-use crate::support::tools::until;
+use crate::support::tools::{available, find, until};
 
 /// Another namespace in scope, whose release is under way from a repository of its own.
 fn neighbour(stage: &mut Stage, name: &str) -> (Hosted, Incident) {
@@ -106,4 +107,21 @@ fn a_request_that_is_never_finished_loses_its_connection() {
     stream.set_read_timeout(Some(std::time::Duration::from_secs(120))).unwrap();
     stream.read_to_end(&mut Vec::new()).expect("the server must hang up");
     assert_eq!(replica.get("/healthz").0, 200);
+}
+
+#[test]
+fn a_render_that_was_killed_is_not_remembered_as_the_answer() {
+    let Some(mut stage) = Stage::new(Forge::github()).filter(|_| available(&["kustomize"])) else { return };
+    stage.repo.commit("Use kustomize", &[("prod/kustomization.yaml", "resources: [cart.yaml]\n")]);
+    let directory = tempfile::tempdir().unwrap();
+    let (tool, mended) = (directory.path().join("kustomize"), directory.path().join("mended"));
+    let real = find("kustomize").unwrap();
+    let script = format!("#!/bin/sh\n[ -e '{}' ] || kill -9 $$\nexec '{}' \"$@\"\n", mended.display(), real.display());
+    std::fs::write(&tool, script).unwrap();
+    std::fs::set_permissions(&tool, PermissionsExt::from_mode(0o755)).unwrap();
+    stage.abort();
+    let replica = stage.set("TRUEUP_RENDER_KUSTOMIZE", tool.display()).set("TRUEUP_SERVE_RESYNC", "2s").start(&[]);
+    replica.await_metric("workloads{action=\"refuse\"}", |count| count == 1.0);
+    std::fs::write(mended, "").unwrap();
+    stage.revert();
 }
