@@ -8,12 +8,14 @@ mod serve;
 mod reconcile;
 
 // Edge
+mod apps;
 mod backoff;
 mod cluster;
 mod forge;
 mod git;
 mod leftovers;
 mod process;
+mod release;
 mod render;
 
 // Core

@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::config::{Duration, ForgeKind, Include, Override, RetryWhen};
+use crate::config::{Duration, ForgeKind, Include, Override, RetryWhen, RevertScope};
 
 /// Turns an automatic rollback by Argo Rollouts, Flagger or Flux into a revert pull request, proved by rendering.
 #[derive(Debug, Parser)]
@@ -124,6 +124,13 @@ pub struct RetryArgs {
     retry_delay: Option<Duration>,
 }
 
+#[derive(Debug, Args)]
+pub struct RevertArgs {
+    /// How much of the failed release goes back [default: workload]
+    #[arg(long = "scope", value_name = "SCOPE")]
+    revert_scope: Option<RevertScope>,
+}
+
 #[derive(Debug, Clone, Copy, Args)]
 pub struct Output {
     /// The form of the result. Logs and progress go to standard error
@@ -145,6 +152,8 @@ pub struct PassArgs {
     pub forge: ForgeArgs,
     #[command(flatten)]
     pub retry: RetryArgs,
+    #[command(flatten)]
+    pub revert: RevertArgs,
     #[command(flatten)]
     pub output: Output,
 }
@@ -169,6 +178,12 @@ impl ForgeArgs {
         [flag("forge", "forge.kind", self.forge), flag("forge-url", "forge.url", self.forge_url.as_ref())]
             .into_iter()
             .flatten()
+    }
+}
+
+impl RevertArgs {
+    pub fn overrides(&self) -> impl Iterator<Item = Override> + use<> {
+        flag("scope", "revert.scope", self.revert_scope).into_iter()
     }
 }
 

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::Args;
 use futures::FutureExt;
 
-use super::args::{ForgeArgs, RetryArgs, Scope, flag};
+use super::args::{ForgeArgs, RetryArgs, RevertArgs, Scope, flag};
 use super::{Error, failed, settings, stop_signal, usage};
 use crate::reconcile::{Mode, Session};
 use crate::{cluster, serve};
@@ -20,6 +20,8 @@ pub struct ServeArgs {
     forge: ForgeArgs,
     #[command(flatten)]
     retry: RetryArgs,
+    #[command(flatten)]
+    revert: RevertArgs,
     /// The address and port for webhooks, probes and metrics [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
@@ -28,12 +30,12 @@ pub struct ServeArgs {
     dry_run: bool,
 }
 
-pub async fn run(ServeArgs { scope, forge, retry, listen, dry_run }: ServeArgs) -> Result<ExitCode, Error> {
+pub async fn run(ServeArgs { scope, forge, retry, revert, listen, dry_run }: ServeArgs) -> Result<ExitCode, Error> {
     if scope.snapshot.is_some() {
         return Err(usage("`serve` watches a live cluster; give the snapshot to `trueup run` instead"));
     }
     let stop = stop_signal()?.map(drop);
-    let flags = forge.overrides().chain(retry.overrides()).chain(flag("listen", "serve.listen", listen));
+    let flags = forge.overrides().chain(retry.overrides()).chain(revert.overrides()).chain(flag("listen", "serve.listen", listen));
     let mode = if dry_run { Mode::DryRun } else { Mode::Write };
     let mut session = Session::new(settings(&scope, flags)?, mode, None).map_err(usage)?;
     session.clusters = cluster::open(&session.config, None).await;

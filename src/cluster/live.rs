@@ -80,7 +80,8 @@ impl Live {
         if !includes || (traced && keep != Keep::Detail) {
             self.list_apps(&mut seen, if traced { Keep::Detail } else { keep }).await?;
         }
-        if traced {
+        // A revert for another cluster is proved against this one's apps too.
+        if traced || self.config.cluster.contexts.len() > 1 {
             details::read_config_maps(&self.api, &mut seen).await;
         }
         Ok(seen)

@@ -3,9 +3,13 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::KindRule;
+
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RevertConfig {
+    /// How much of the failed release goes back.
+    pub scope: RevertScope,
     /// What to do when the line to revert is shared with an environment that did not fail.
     pub shared: Shared,
     /// Also revert a release that a person aborted, or whose cause is unknown.
@@ -14,11 +18,13 @@ pub struct RevertConfig {
     pub ignore_failed_tag: bool,
     /// The most renders spent on finding one edit. Those of other environments do not count.
     pub max_renders: usize,
+    /// Rules for further kinds of object: what they use, what they make and which fields are replica counts.
+    pub kinds: Vec<KindRule>,
 }
 
 impl Default for RevertConfig {
     fn default() -> Self {
-        Self { shared: Shared::Override, manual_aborts: false, ignore_failed_tag: true, max_renders: 300 }
+        Self { scope: RevertScope::Workload, shared: Shared::Override, manual_aborts: false, ignore_failed_tag: true, max_renders: 300, kinds: Vec::new() }
     }
 }
 
@@ -29,6 +35,17 @@ pub enum Shared {
     Override,
     /// Open no pull request.
     Refuse,
-    /// Revert the shared line, and so the other environments with it.
+    /// Revert the shared line, and take each environment that reads it back as a whole.
     Everywhere,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum RevertScope {
+    /// The failed pods, what they use and what finds them.
+    Workload,
+    /// All that the release changed in the failed app.
+    App,
+    /// All that the release changed, in every environment.
+    Release,
 }

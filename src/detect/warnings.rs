@@ -2,7 +2,7 @@
 
 use super::read::number;
 use crate::model::text::code;
-use crate::model::{Kind, Object, Warning};
+use crate::model::{Concern, Kind, Object, Warning};
 
 /// `holder` counts the pods of the version to go back to: a ReplicaSet, a primary, or a workload that Helm restored.
 pub fn of_old_pods(holder: &Object) -> Option<Warning> {
@@ -26,7 +26,7 @@ pub fn no_old_pod_is_ready(holder: &Object) -> Warning {
          release before you merge.",
         code(holder.reference())
     );
-    Warning { code: "no-old-pod-is-ready", text }
+    Warning::new(Concern::NoOldPodIsReady, text).about([&holder.reference()])
 }
 
 pub fn no_old_pod_is_left(workload: &Object) -> Warning {
@@ -35,14 +35,14 @@ pub fn no_old_pod_is_left(workload: &Object) -> Warning {
          revision before the failed one.",
         code(workload.reference())
     );
-    Warning { code: "no-old-pod-is-left", text }
+    Warning::new(Concern::NoOldPodIsLeft, text).about([&workload.reference()])
 }
 
 pub fn cause_unconfirmed(doubt: &str) -> Warning {
-    Warning { code: "cause-unconfirmed", text: doubt.into() }
+    Warning::new(Concern::CauseUnconfirmed, doubt)
 }
 
 /// Only an audit gives it.
 pub fn not_acted_on(why: String) -> Warning {
-    Warning { code: "not-acted-on", text: why }
+    Warning::new(Concern::NotActedOn, why)
 }

@@ -1,6 +1,6 @@
-//! An object as a flat set of fields, with list items named rather than numbered.
+//! An object as a flat set of fields, for telling which of many commits is most like a live object.
 //!
-//! Naming them keeps one added variable from looking like a change to every variable after it.
+//! List items are named rather than numbered, so that one added variable does not change every variable after it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
@@ -52,16 +52,15 @@ impl Path {
         })
     }
 
-    /// Of a workload: in its spec, but not in its pod template.
-    pub fn is_beside_the_pods(&self) -> bool {
-        !self.starts_with(&["spec", "template"]) && !self.starts_with(&["metadata"])
-    }
-
     pub fn is_order(&self) -> bool {
         self.0.last() == Some(&Segment::Order)
     }
 
-    fn then(&self, segment: Segment) -> Path {
+    pub fn last_key(&self) -> &str {
+        self.keys().last().unwrap_or_default()
+    }
+
+    pub(super) fn then(&self, segment: Segment) -> Path {
         Path(self.0.iter().cloned().chain([segment]).collect())
     }
 }
@@ -107,82 +106,6 @@ impl Fields {
             (Some(name), _) => Some(Image { name, tag: part("tag"), digest: part("digest") }.to_string()),
             (None, value) => value.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)),
         }
-    }
-
-    /// Each container's image.
-    pub fn images(&self) -> impl Iterator<Item = (Path, String)> {
-        let places = self.0.keys().filter(|path| path.is_image_name()).filter_map(Path::image);
-        places.filter_map(|place| Some((place.clone(), self.text(&place)?)))
-    }
-
-    /// Whether a pod template reads a ConfigMap or a Secret of this name.
-    pub fn reads_config(&self, name: &str) -> bool {
-        let is_reference =
-            |path: &Path| path.keys().any(|key| key.starts_with("configMap") || key.starts_with("secret"));
-        self.iter().any(|(path, value)| value == name && path.starts_with(&["spec"]) && is_reference(path))
-    }
-
-    pub fn set(&mut self, path: &Path, value: &Value) {
-        self.0.insert(path.clone(), value.clone());
-    }
-
-    pub fn set_image(&mut self, place: &Path, image: &str) {
-        self.0.retain(|path, _| path.image().as_ref() != Some(place));
-        self.add(place.clone(), &image.into());
-    }
-
-    pub fn lists(&self) -> impl Iterator<Item = Path> {
-        self.0.keys().filter(|path| path.is_order()).map(|path| Path(path.0[..path.0.len() - 1].to_vec()))
-    }
-
-    fn names(&self, list: &Path) -> Vec<&str> {
-        let names = self.get(&list.then(Segment::Order)).and_then(Value::as_array);
-        names.into_iter().flatten().filter_map(Value::as_str).collect()
-    }
-
-    /// Whether some of a list's items have no name but their position.
-    pub fn has_numbered_items(&self, list: &Path) -> bool {
-        let is_numbered = |name: &&str| name.contains(" #") || *name == "0";
-        self.names(list).iter().any(is_numbered)
-    }
-
-    /// Each item of a list as the values that it holds.
-    pub fn contents(&self, list: &Path) -> Vec<String> {
-        let content = |name: &str| {
-            let item = list.then(Segment::Item(name.into()));
-            let leaves = self.0.range(item.clone()..).take_while(|(path, _)| path.0.starts_with(&item.0));
-            let values = leaves.filter(|(path, _)| !path.is_order()).filter_map(|(path, _)| self.text(path));
-            let content = values.collect::<Vec<_>>().join(" ");
-            // A bare argument means nothing without its flag.
-            match name.split_once(" #").filter(|(flag, _)| flag.starts_with('-') && !content.starts_with('-')) {
-                Some((flag, _)) => format!("{flag} {content}"),
-                None => content,
-            }
-        };
-        self.names(list).into_iter().map(content).collect()
-    }
-
-    /// Names a list's items by what they hold, so that they keep their names wherever they stand.
-    pub fn name_by_content(&mut self, list: &Path) {
-        let contents = self.contents(list);
-        let numbered =
-            |(at, content): (usize, &String)| match contents[..at].iter().filter(|earlier| *earlier == content).count()
-            {
-                0 => content.clone(),
-                earlier => format!("{content} #{}", earlier + 1),
-            };
-        let new: Vec<_> = contents.iter().enumerate().map(numbered).collect();
-        let renamed: HashMap<_, _> = self.names(list).into_iter().map(str::to_owned).zip(new.clone()).collect();
-        let rename = |(mut path, value): (Path, Value)| {
-            let is_inside = path.0.starts_with(&list.0);
-            match path.0.get_mut(list.0.len()).filter(|_| is_inside) {
-                Some(Segment::Item(name)) => *name = renamed.get(name).unwrap_or(name).clone(),
-                Some(Segment::Order) => return (path, new.clone().into()),
-                _ => {}
-            }
-            (path, value)
-        };
-        self.0 = std::mem::take(&mut self.0).into_iter().map(rename).collect();
     }
 
     /// Whether both have the same value at `path`. Two orders agree when the items that they share do.

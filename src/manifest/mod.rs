@@ -1,9 +1,13 @@
-//! Compares Kubernetes objects field by field.
+//! Compares and merges Kubernetes objects field by field.
 
 mod defaults;
+mod diff;
 mod fields;
 mod quantity;
+mod undo;
 
 pub use defaults::{canonical, is_known_field};
+pub use diff::{Difference, diff, place_mut};
 pub use fields::{Fields, Path, Segment};
+pub use undo::undo;
 pub use quantity::thousandths;

@@ -40,6 +40,17 @@ pub fn images(template: &Value) -> impl Iterator<Item = (&str, &str)> {
     containers.filter_map(|container| Some((container.text("/name")?, container.text("/image")?)))
 }
 
+/// The same containers, to change.
+pub fn containers_mut(template: &mut Value) -> impl Iterator<Item = &mut Value> {
+    let lists = template.get_mut("spec").and_then(Value::as_object_mut).into_iter().flatten();
+    let lists = lists.filter(|(key, _)| ["initContainers", "containers"].contains(&key.as_str()));
+    lists.filter_map(|(_, list)| list.as_array_mut()).flatten().filter(|container| container.is_object())
+}
+
+pub fn set_image(template: &mut Value, container: &str, image: &str) {
+    containers_mut(template).filter(|it| it["name"] == container).for_each(|it| it["image"] = image.into());
+}
+
 /// A container whose image the failed release changed. A side is absent when the container is.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct ImageChange {

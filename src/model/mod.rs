@@ -14,6 +14,7 @@ mod revert;
 mod rollback;
 mod secrets;
 pub mod text;
+mod warning;
 mod workspace;
 
 pub use basis::*;
@@ -29,4 +30,5 @@ pub use repo_url::*;
 pub use revert::*;
 pub use rollback::*;
 pub use secrets::*;
+pub use warning::*;
 pub use workspace::*;

@@ -58,6 +58,10 @@ impl Checkout {
         Checkout { commit: commit.clone(), ..self.clone() }
     }
 
+    pub fn is_same_branch(&self, other: &Checkout) -> bool {
+        self.repo == other.repo && self.branch == other.branch
+    }
+
     pub fn holds(&self, place: &Place) -> bool {
         self.repo == place.repo && self.branch == place.branch
     }

@@ -27,6 +27,10 @@ impl RepoUrl {
             Some((host, path)) if !host.contains('/') => {
                 Url::parse(&format!("ssh://{host}/{}", path.trim_start_matches('/'))).ok()?
             }
+            // Argo CD takes any address with a user for SSH, also one with a slash in place of the colon.
+            None if text.split_once('/').is_some_and(|(host, _)| host.contains('@')) => {
+                Url::parse(&format!("ssh://{text}")).ok()?
+            }
             _ => return None,
         };
         match url.scheme() {
@@ -113,6 +117,7 @@ mod tests {
             "https://github.com/Org/Repo",
             " https://user:secret@github.com:443/org/repo.git/ ",
             "git@github.com:org/repo.git",
+            "git@github.com/org/repo",
             "ssh://git@github.com:22/org/repo",
             "ssh://git@ssh.github.com:443/org/repo.git",
         ] {

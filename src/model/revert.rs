@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Checkout, Commit, ObjectRef, Secrets};
+use super::{Bytes, Checkout, Commit, ObjectRef, Secrets, Warning};
 
 /// A file's whole content on both sides. An absent side means that the file is.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,14 +52,6 @@ pub struct Findings {
     /// To be hidden in any text that is taken from the edited files.
     #[serde(skip)]
     pub secrets: Secrets,
-}
-
-/// Holds auto-merge back. Foreign text in it is quoted with [`super::text::code`].
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Warning {
-    /// A stable name, such as `starts-a-rollout`.
-    pub code: &'static str,
-    pub text: String,
 }
 
 /// An edit to one branch, as [`crate::prove::Proof`] holds it.

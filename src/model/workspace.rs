@@ -1,10 +1,10 @@
-//! Repositories as one render sees them: with an edit laid over them, or with one branch wound back.
+//! Repositories as one render sees them: with an edit laid over them, or with branches wound back.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::text::code;
-use super::{Bytes, Checkout, Code, EntryKind, Git, Place, Refusal, RepoUrl, Revision};
+use super::{Bytes, Checkout, Code, CommitId, EntryKind, Git, Place, Refusal, RepoUrl, Revision};
 
 const MOST_LINKS: usize = 16;
 
@@ -32,33 +32,39 @@ impl Inputs {
     pub fn depends_on(&self, file: &Place) -> bool {
         self.files.contains(file) || self.probed.contains(file)
     }
+
+    /// Whether a directory above this file was listed, so that the render may pick the file up once it exists.
+    pub fn lists(&self, file: &Place) -> bool {
+        let mut above = file.path.match_indices('/').map(|(end, _)| &file.path[..end]).chain([""]);
+        above.any(|path| self.probed.contains(&Place { path: path.into(), ..file.clone() }))
+    }
 }
 
 /// Records what is read through it, so no caller has to list a render's inputs.
 pub struct Workspace<'a> {
     git: &'a dyn Git,
     overlay: &'a Overlay,
-    past: Option<&'a Checkout>,
+    past: &'a [Checkout],
     inputs: RefCell<Inputs>,
 }
 
 impl<'a> Workspace<'a> {
-    /// `past` stands in for the head of its branch.
-    pub fn new(git: &'a dyn Git, overlay: &'a Overlay, past: Option<&'a Checkout>) -> Self {
+    /// Each of `past` stands in for the head of its branch.
+    pub fn new(git: &'a dyn Git, overlay: &'a Overlay, past: &'a [Checkout]) -> Self {
         Self { git, overlay, past, inputs: RefCell::default() }
     }
 
     pub fn open(&self, repo: &RepoUrl, revision: &Revision) -> Result<Files<'_>, Refusal> {
         let head = self.git.resolve(repo, revision)?;
-        let at = self.past.filter(|past| past.repo == head.repo && past.branch == head.branch).cloned().unwrap_or(head);
+        let at = self.past.iter().find(|past| past.is_same_branch(&head)).unwrap_or(&head).clone();
         self.inputs.borrow_mut().checkouts.insert(at.clone());
-        Ok(Files { workspace: self, at })
+        Ok(Files { workspace: self, at, head: head.commit })
     }
 
     /// Every branch at its head, without the edit. What is read through it is no input of this render.
     pub fn at_head(&self) -> Workspace<'a> {
         static UNEDITED: Overlay = Overlay::new();
-        Workspace::new(self.git, &UNEDITED, None)
+        Workspace::new(self.git, &UNEDITED, &[])
     }
 
     pub fn into_inputs(self) -> Inputs {
@@ -71,6 +77,8 @@ impl<'a> Workspace<'a> {
 pub struct Files<'a> {
     workspace: &'a Workspace<'a>,
     pub at: Checkout,
+    /// The head of the branch, even where `at` is wound back.
+    pub head: CommitId,
 }
 
 impl Files<'_> {

@@ -6,13 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures::future::join_all;
 
 use super::{Session, blocking};
-use crate::config::Config;
 use crate::decide::Observation;
 use crate::detect;
-use crate::git::Repositories;
 use crate::model::{Code, Refusal};
 use crate::report::audit::{Audit, Workload};
-use crate::search::{self, World};
+use crate::search::{self, Cluster, World};
 
 /// Standard error may be a log, so a large fleet is not reported one by one.
 const MOST_REPORTS: usize = 100;
@@ -22,24 +20,29 @@ pub async fn audit(session: Arc<Session>) -> Audit {
     let mut errors: Vec<_> = session.clusters.iter().filter_map(|one| Some(one.as_ref().err()?.to_string())).collect();
     let clusters: Vec<_> = session.clusters.iter().flatten().collect();
     let surveys = join_all(clusters.iter().map(|cluster| cluster.survey())).await;
-    let (git, mut workloads) = (session.repositories(), Vec::new());
-    let mut left_out = 0;
+    let (mut read, mut left_out) = (Vec::new(), 0);
     for (cluster, seen) in clusters.into_iter().zip(surveys) {
         match seen {
             Ok(seen) => {
                 errors.extend(seen.problems.iter().cloned());
                 left_out += cluster.left_out(&seen).await.unwrap_or(0);
-                let (session, git, config) = (session.clone(), git.clone(), cluster.config().clone());
-                workloads.extend(blocking(move || of_cluster(&session, &git, &config, &seen)).await);
+                read.push((seen, cluster.config().clone()));
             }
             Err(error) => errors.push(error.to_string()),
         }
     }
-    Audit::new(workloads, errors).leaving_out(left_out)
+    let workloads = blocking(move || {
+        let clusters = read.iter().map(|(seen, config)| Cluster { name: &seen.identity, objects: &seen.objects, config });
+        let (clusters, git) = (&clusters.collect::<Vec<_>>(), session.repositories());
+        let unread_clusters = session.clusters.len() - clusters.len();
+        let world = World { clusters, unread_clusters, git: &*git, renderer: &*session.tools, config: &session.config };
+        read.iter().enumerate().flat_map(|(number, (seen, _))| of_cluster(&session, &world, number, seen)).collect()
+    });
+    Audit::new(workloads.await, errors).leaving_out(left_out)
 }
 
-fn of_cluster(session: &Session, git: &Repositories, config: &Config, seen: &Observation) -> Vec<Workload> {
-    let mut subjects = detect::subjects(&seen.objects, config);
+fn of_cluster(session: &Session, world: &World, cluster: usize, seen: &Observation) -> Vec<Workload> {
+    let mut subjects = detect::subjects(&seen.objects, world.clusters[cluster].config);
     for subject in &mut subjects {
         if let Some(why) = seen.unread.get(&subject.workload) {
             let next_step = "Run `trueup doctor` to see which permission is missing.";
@@ -54,8 +57,7 @@ fn of_cluster(session: &Session, git: &Repositories, config: &Config, seen: &Obs
         }
     };
     session.progress("rendering probes");
-    let world = World { cluster: &seen.objects, git, renderer: &*session.tools, config };
-    let found = search::audit::audit(&world, &subjects, &|repo| session.may_publish(repo), &done);
+    let found = search::audit::audit(world, cluster, &subjects, &|repo| session.may_publish(repo), &done);
     let row = |(subject, found): (&detect::Subject, _)| {
         let mut workload = Workload::new(&seen.identity, &subject.workload, found);
         workload.warnings.clone_from(&subject.warnings);

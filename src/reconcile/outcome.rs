@@ -11,8 +11,8 @@ use super::reading::{Found, Reading, Workload, member};
 use super::{Mode, Session};
 use crate::decide::Decision;
 use crate::lifecycle::{Member, Pull};
-use crate::model::{RepoUrl, Warning};
-use crate::report::{Action, Entry, Mask, Pass, PullReport, PullStatus};
+use crate::model::{Concern, RepoUrl, Warning};
+use crate::report::{Action, Alternative, Entry, Mask, Pass, PullReport, PullStatus};
 
 /// When to take up what a pass had to leave. Forges count new pull requests by the minute.
 const SOON: SignedDuration = SignedDuration::from_secs(60);
@@ -114,7 +114,10 @@ impl Outcome {
         };
         let entry = Entry { due: assessment.due, retries: assessment.retries.len(), ..entry };
         Some(match (&assessment.decision, found) {
-            (Decision::Refuse(refusal), _) | (_, Some(Found::Refuse(refusal))) => entry.refused(refusal),
+            (Decision::Refuse(refusal), _) => entry.refused(refusal),
+            (_, Some(Found::Refuse(refusal, wider))) => {
+                Entry { alternative: wider.as_ref().map(|it| Alternative::of(it.revert())), ..entry.refused(refusal) }
+            }
             (_, Some(Found::Skip(reason))) => {
                 let entry = Entry { disagreeing_since: None, ..entry.skipped(reason) };
                 let member = incident.as_deref().map(member);
@@ -148,13 +151,12 @@ fn unchanged(Unchanged { repo, pull, .. }: &Unchanged) -> PullReport {
 }
 
 fn as_last_proved(entry: Entry, Unchanged { repo, pull, proof }: &Unchanged) -> Entry {
-    // Only a process that makes one pass reads its proofs from markers, so these few bytes are never missed.
-    let warning = |(code, text): &(String, String)| Warning { code: code.clone().leak(), text: text.clone() };
+    let warning = |(code, text): &(String, String)| Some(Warning::new(Concern::named(code)?, text));
     Entry {
         repository: Some(repo.clone()),
         branch: pull.marker.as_ref().map(|marker| marker.proposal.base.clone()),
         edits: proof.edits.clone(),
-        warnings: proof.warnings.iter().map(warning).collect(),
+        warnings: proof.warnings.iter().filter_map(warning).collect(),
         pull_request: Some(pull.url.clone()),
         ..entry
     }

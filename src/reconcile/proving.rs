@@ -10,7 +10,7 @@ use crate::decide::Observation;
 use crate::git::Repositories;
 use crate::lifecycle::Member;
 use crate::model::Rollback;
-use crate::search::{self, Outcome, Verdict, World};
+use crate::search::{self, Cluster, Outcome, Verdict, World};
 
 /// Looks for each revert that is not found yet. Rollbacks with different numbers in `apart` share no proof.
 pub async fn find(
@@ -37,7 +37,7 @@ pub async fn find(
             let found = match verdict.outcome {
                 Outcome::Revert(proof) => Found::Proved(proof.into()),
                 Outcome::Skip(reason) => Found::Skip(reason),
-                Outcome::Refuse(refusal) => Found::Refuse(refusal),
+                Outcome::Refuse(refusal, wider) => Found::Refuse(refusal, wider.map(Into::into)),
             };
             for (cluster, name) in verdict.rollbacks.into_iter().map(|index| &places[index]) {
                 if let Some(workload) = readings[*cluster].workloads.get_mut(name) {
@@ -58,18 +58,12 @@ async fn reverts(
     tracing::debug!(rollbacks = rollbacks.len(), "searching for reverts");
     // Threads cannot be dropped with this future, so they are told to stop.
     let abandon = git.abandoned.clone().drop_guard();
-    let (git, tools) = (git.clone(), session.tools.clone());
+    let (git, tools, config) = (git.clone(), session.tools.clone(), session.config.clone());
+    let unread_clusters = session.clusters.len().saturating_sub(clusters.len());
     let search = move || {
-        let mut verdicts = Vec::new();
-        for (cluster, (seen, config)) in clusters.iter().enumerate() {
-            let own = rollbacks.iter().enumerate().filter(|(_, (index, _))| *index == cluster);
-            let (indices, own): (Vec<_>, Vec<_>) = own.map(|(index, (_, it))| (index, it.clone())).unzip();
-            let world = World { cluster: &seen.objects, git: &*git, renderer: &*tools, config };
-            for Verdict { rollbacks, outcome } in search::reverts(&world, &own) {
-                verdicts.push(Verdict { rollbacks: rollbacks.into_iter().map(|at| indices[at]).collect(), outcome });
-            }
-        }
-        verdicts
+        let clusters = clusters.iter().map(|(seen, config)| Cluster { name: &seen.identity, objects: &seen.objects, config });
+        let clusters = &clusters.collect::<Vec<_>>();
+        search::reverts(&World { clusters, unread_clusters, git: &*git, renderer: &*tools, config: &config }, &rollbacks)
     };
     let verdicts = blocking(move || on_own_threads(search)).await;
     abandon.disarm();

@@ -38,7 +38,8 @@ pub enum Found {
     Proved(Arc<Proof>),
     /// git no longer holds the failed version.
     Skip(String),
-    Refuse(Refusal),
+    /// With a revert of the whole release, which is shown and never published.
+    Refuse(Refusal, Option<Arc<Proof>>),
     /// An earlier pass proved it, and its pull request needs nothing.
     Open(Arc<Unchanged>),
     /// Another batch looks for it.
@@ -51,8 +52,8 @@ impl Found {
         match self {
             Self::Proved(proof) => watched.contains(&proof.revert().base.repo),
             // A tool may have been killed, or have run out of time on a busy machine.
-            Self::Refuse(refusal) if matches!(refusal.code, Code::RenderFailed | Code::LimitExceeded) => false,
-            Self::Refuse(refusal) => !refusal.code.is_transient(),
+            Self::Refuse(refusal, _) if matches!(refusal.code, Code::RenderFailed | Code::LimitExceeded) => false,
+            Self::Refuse(refusal, _) => !refusal.code.is_transient(),
             Self::Skip(_) | Self::Open(_) | Self::Elsewhere => true,
         }
     }

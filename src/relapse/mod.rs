@@ -9,9 +9,9 @@ mod text;
 
 use std::collections::BTreeSet;
 
+use crate::apps::World;
 use crate::lifecycle::FailedValue;
 use crate::model::{Checkout, FileChange, ObjectRef, Refusal};
-use crate::prove::World;
 pub use text::declares;
 
 /// A release that was rolled back.
@@ -69,14 +69,14 @@ pub fn may_concern(files: &[FileChange], suspects: &[Suspect]) -> bool {
 
 /// `files` is what a merge would change at `base`. The gravest comes first.
 pub fn find<'a>(
-    worlds: &[World],
+    world: Option<World>,
     base: &Checkout,
     files: &[FileChange],
     suspects: &'a [Suspect],
 ) -> Result<Vec<Relapse<'a>>, Refusal> {
     let mut rendering = rendered::Rendering::default();
-    for world in worlds {
-        rendering.add(*world, base, files, suspects)?;
+    if let Some(world) = world {
+        rendering.add(world, base, files, suspects)?;
     }
     let mut found = rendering.found;
     for suspect in suspects {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::{Evidence, Relapse, Suspect, text};
-use crate::model::{Checkout, FileChange, Object, Refusal, images};
-use crate::prove::readers::{Reach, Surveys};
-use crate::prove::{Render, Scene, World};
+use crate::apps::{Manifests, Reach, Render, Scene, Surveys, World};
+use crate::manifest::diff;
+use crate::model::{Checkout, FileChange, Json, Object, Refusal, images};
 use crate::trace;
 
 /// A change that reaches more is left to the text.
@@ -37,9 +37,12 @@ impl<'a> Rendering<'a> {
         suspects: &'a [Suspect],
     ) -> Result<(), Refusal> {
         let paths: BTreeSet<_> = files.iter().map(|file| file.path.clone()).collect();
-        let reach = Reach::of(world.git, base, &*self.surveys.of(world.git, base)?, &paths)?;
-        let apps = world.cluster.iter().filter(|object| trace::is_app(object));
-        let mut apps: Vec<_> = apps.filter_map(|app| Some((reach.pointing(app, base, world.cluster)?, app))).collect();
+        let reach = Reach::of(world.git, &*self.surveys.of(&world, base)?, &paths)?;
+        let mut apps = Vec::new();
+        for (number, cluster) in world.clusters.iter().enumerate() {
+            let own = cluster.objects.iter().filter(|object| trace::is_app(object));
+            apps.extend(own.filter_map(|it| Some((reach.pointing(it, base, cluster.objects)?, world.app(number, it)))));
+        }
         apps.sort_by_key(|(pointing, _)| std::cmp::Reverse(*pointing));
 
         let before = Scene::head(world);
@@ -47,8 +50,8 @@ impl<'a> Rendering<'a> {
         let comparison = Comparison { before: &before, after: &after, suspects };
         let mut complete = apps.len() <= MOST_APPS;
         for (_, app) in apps.into_iter().take(MOST_APPS) {
-            let compared = after.render(app).and_then(|new| {
-                let (old, inputs) = (before.render(app)?, new.all_inputs());
+            let compared = after.render(&app).and_then(|new| {
+                let (old, inputs) = (before.render(&app)?, new.all_inputs());
                 let reads =
                     |path: &&String| inputs.depends_on(&base.place(path)) || old.inputs.depends_on(&base.place(path));
                 let read: Vec<_> = paths.iter().filter(reads).cloned().collect();
@@ -79,25 +82,22 @@ impl<'a> Comparison<'_, 'a> {
         found: &mut Vec<Relapse<'a>>,
     ) -> Result<bool, Refusal> {
         let world = &self.before.world;
-        let changed = match old {
-            Some(old) => old.changes(world, new)?,
-            None => new.objects(world)?.iter().map(Object::reference).collect(),
-        };
+        let noise = new.noise(world)?;
+        let before = Manifests::new(old.map(|old| old.objects(world)).transpose()?.unwrap_or_default(), noise);
+        let after = Manifests::new(new.objects(world)?, noise);
         let mut explained = true;
-        for name in changed {
-            let Some(object) = new.find(world, &name)? else { continue };
-            let earlier = old.map(|old| old.find(world, &name)).transpose()?.flatten();
+        // A generated name is part of each pod template that uses it.
+        let renamed: Vec<_> = after.iter().filter(|(name, _)| before.written(name) != after.written(name)).collect();
+        let uses_one = |object: &Object| renamed.iter().any(|(name, _)| object.at("/spec/template").to_string().contains(&format!("\"{}\"", name.name)));
+        let users = after.iter().filter(|(_, object)| uses_one(object)).map(|(name, _)| name.clone());
+        for name in before.changes(&after).into_iter().chain(users).collect::<BTreeSet<_>>() {
+            let (earlier, Some(object)) = (before.get(&name), after.get(&name)) else { continue };
             if object.pod_template().is_some() {
-                let altered = old.map(|old| old.differences(world, new, &name)).transpose()?.unwrap_or_default();
-                self.workload(
-                    earlier,
-                    object,
-                    altered.iter().any(|path| path.starts_with(&["spec", "template"])),
-                    found,
-                );
+                let is_altered = |old: &Object| !diff(old.at("/spec/template"), object.at("/spec/template")).is_empty();
+                self.workload(earlier, object, earlier.is_some_and(is_altered) || uses_one(object), found);
             } else if trace::is_app(object) && depth < DEEPEST {
-                let was = earlier.map(|app| self.before.render_as_given(app, old.cloned())).transpose()?;
-                let is = self.after.render_as_given(object, Some(new.clone()))?;
+                let was = earlier.zip(old).map(|(app, old)| self.before.render_child(app, old)).transpose()?;
+                let is = self.after.render_child(object, new)?;
                 explained &= self.compare(was.as_ref(), &is, depth + 1, found)?;
             } else {
                 let mentions = |object: Option<&Object>| {

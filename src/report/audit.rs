@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::inert;
 use super::terminal::{BOLD, DIM, GREEN, RED, YELLOW, paint};
 use crate::model::{Code, ObjectRef, Refusal, Warning};
-use crate::search::audit::{Audited, Line, Way};
+use crate::search::audit::{Audited, Line, Report, Way};
 
 /// Its JSON is a promise to other programs: fields are only ever added.
 #[derive(Debug, Serialize)]
@@ -29,6 +29,9 @@ pub struct Workload {
     #[serde(flatten)]
     refusal: Option<Refusal>,
     images: Vec<Image>,
+    /// Where an override of trueup's holds it at an earlier version.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pins: Vec<Line>,
     /// Why trueup would not act on a failed release of it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Warning>,
@@ -72,13 +75,14 @@ struct Summary {
 }
 
 impl Workload {
-    pub fn new(cluster: &str, workload: &ObjectRef, found: Result<Vec<Audited>, Refusal>) -> Self {
+    pub fn new(cluster: &str, workload: &ObjectRef, found: Result<Report, Refusal>) -> Self {
         let image = |Audited { object, containers, image, lines, outcome, warnings }| {
             let (revert, refusal) = (outcome.as_ref().ok().copied(), outcome.err());
             Image { image, object, containers, revert, refusal, lines, warnings }
         };
         let own = found.as_ref().err().cloned();
-        let images: Vec<_> = found.unwrap_or_default().into_iter().map(image).collect();
+        let Report { images, pins } = found.unwrap_or_default();
+        let images: Vec<_> = images.into_iter().map(image).collect();
         let refusal = own.or_else(|| images.iter().find_map(|image| image.refusal.clone()));
         let status = match refusal {
             Some(_) => Status::Refused,
@@ -86,7 +90,7 @@ impl Workload {
             None => Status::Covered,
         };
         let ObjectRef { kind, namespace, name, .. } = workload.clone();
-        Self { cluster: cluster.into(), namespace, name, kind, status, refusal, images, warnings: Vec::new() }
+        Self { cluster: cluster.into(), namespace, name, kind, status, refusal, images, pins, warnings: Vec::new() }
     }
 }
 
@@ -145,6 +149,9 @@ impl Audit {
                     text += &format!("    {} {}\n", paint(YELLOW.bold(), "warning:"), inert::line(&warning.text));
                 }
             }
+            for pin in &workload.pins {
+                text += &format!("  {} {}\n", paint(YELLOW.bold(), "pinned by trueup:"), inert::line(&names.line(pin)));
+            }
             text += "\n";
         }
         for error in &self.errors {
@@ -187,6 +194,10 @@ impl Audit {
                 );
                 text += &format!("| {name} | {} | {} | {result} |\n", inert::cell(&image.image), lines.join("<br>"));
             }
+        }
+        for (workload, pin) in self.workloads.iter().flat_map(|it| it.pins.iter().map(move |pin| (it, pin))) {
+            let (name, line) = (inert::cell(&names.workload(workload)), inert::cell(&names.line(pin)));
+            text += &format!("\n**Pinned by trueup:** {name} at {line}\n");
         }
         text.extend(self.errors.iter().map(|error| format!("\n**Error:** {}\n", inert::markdown(error))));
         text.extend(self.conclusion().iter().map(|line| format!("\n{line}\n")));

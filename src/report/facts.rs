@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{Mask, chart};
 use crate::lifecycle::Earlier;
 use crate::model::text::{code, list};
-use crate::model::{Change, Commit, Ending, Image, ImageChange, Metric, Phase, Revert, Rollback, Trigger, Warning};
+use crate::model::{Concern, Change, Commit, Ending, Image, ImageChange, Metric, Phase, Revert, Rollback, Trigger, Warning};
 
 /// The most rows of any list, which keeps a description short and within the forge's limit.
 const ROWS: usize = 20;
@@ -49,7 +49,7 @@ pub fn came_back(earlier: &Earlier, shipped: Option<&Commit>) -> Warning {
          return again.",
         earlier.number
     );
-    Warning { code: "came-back", text }
+    Warning::new(Concern::CameBack, text)
 }
 
 pub fn checks_will_not_start(base: &str, checks: &[String]) -> Warning {
@@ -59,7 +59,7 @@ pub fn checks_will_not_start(base: &str, checks: &[String]) -> Warning {
         code(base),
         list(checks)
     );
-    Warning { code: "checks-will-not-start", text }
+    Warning::new(Concern::ChecksWillNotStart, text)
 }
 
 /// The failed and the running version of the first image that changed, as briefly as tells them apart.

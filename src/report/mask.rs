@@ -5,7 +5,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Entry, Incident};
+use super::{Alternative, Entry, Incident};
 use crate::model::{Bytes, Change, HIDDEN, Restored, Revert, Secrets, Warning, names_a_secret};
 use crate::{prove, yaml};
 
@@ -55,6 +55,8 @@ impl Mask {
             edits: revert.as_ref().map(|revert| revert.edits.clone()).unwrap_or(entry.edits),
             warnings: mask.warnings(&entry.warnings),
             revert: revert.map(Into::into),
+            alternative: (entry.alternative.as_ref().map(|it| &*it.revert))
+                .map(|wider| Alternative::of(&Self::new(entry.incident.as_deref(), Some(wider)).revert(wider))),
             ..entry
         }
     }

@@ -20,6 +20,7 @@ pub use mask::Mask;
 use serde::Serialize;
 pub use templates::{Prose, Templates};
 
+use crate::config::RevertScope;
 use crate::model::{Code, Edit, Ending, Fingerprint, ImageChange, ObjectRef, Refusal, RepoUrl, Revert, Warning};
 
 /// The result of one pass. Its JSON is a promise to other programs: fields are only ever added.
@@ -116,6 +117,9 @@ pub struct Entry {
     pub branch: Option<String>,
     pub edits: Vec<Edit>,
     pub warnings: Vec<Warning>,
+    /// On a refusal, a wider revert that is proved and that nothing applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alternative: Option<Alternative>,
     /// Its URL.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pull_request: Option<String>,
@@ -123,6 +127,22 @@ pub struct Entry {
     pub revert: Option<Arc<Revert>>,
     #[serde(skip)]
     pub incident: Option<Arc<Incident>>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Alternative {
+    pub scope: RevertScope,
+    pub edits: Vec<Edit>,
+    pub warnings: Vec<Warning>,
+    #[serde(skip)]
+    revert: Arc<Revert>,
+}
+
+impl Alternative {
+    pub fn of(revert: &Revert) -> Self {
+        let (edits, warnings) = (revert.edits.clone(), revert.findings.warnings.clone());
+        Self { scope: RevertScope::Release, edits, warnings, revert: revert.clone().into() }
+    }
 }
 
 impl Entry {
@@ -148,6 +168,7 @@ impl Entry {
             branch: None,
             edits: Vec::new(),
             warnings: Vec::new(),
+            alternative: None,
             pull_request: None,
             revert: None,
             incident: None,

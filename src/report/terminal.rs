@@ -1,9 +1,12 @@
 //! A pass as text for a person. The colours are ANSI codes, which the writer strips where they do not belong.
 
+use std::collections::BTreeSet;
+
 use anstyle::{AnsiColor, Style};
 use similar::{ChangeTag, TextDiff};
 
 use super::{Action, Entry, Pass, PullReport, PullStatus, facts, inert};
+use crate::model::text::list;
 use crate::model::{FileChange, Secrets};
 use crate::yaml;
 
@@ -60,6 +63,11 @@ pub fn entry(entry: &Entry, name_cluster: bool, same_edit: Option<&Entry>) -> Ve
             inert::line(next_step),
             paint(DIM, &format!("[{code}]"))
         ));
+    }
+    if let Some(wider) = &entry.alternative {
+        let files: BTreeSet<_> = wider.edits.iter().map(|edit| &edit.path).collect();
+        let text = format!("`--scope release` is proved, and edits {}.", list(files));
+        details.push(format!("{} {}", paint(BOLD, "alternative:"), inert::line(&text)));
     }
     details.extend(entry.due.map(|due| format!("due at {}", due.strftime("%F %T UTC"))));
     details.extend(entry.merging.iter().map(|step| inert::line(step)));

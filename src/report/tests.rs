@@ -84,7 +84,7 @@ fn revert(word: &dyn Fn(&str) -> String) -> Revert {
             unchanged: vec![word("staging")],
             shipped: Some(shipped),
             notes: vec![word("The line is the app's own.")],
-            warnings: vec![Warning { code: "migration", text: word("The release also changed a migration.") }],
+            warnings: vec![Warning::new(Concern::Migration, word("The release also changed a migration."))],
             ..Findings::default()
         },
     }

@@ -1,12 +1,13 @@
 //! The parts that an edit is made of.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
+use crate::apps::{Render, Scene, is_template, is_yaml};
 use crate::model::{Bytes, Checkout, Git, Object, Overlay, Place, Refusal};
-use crate::yaml::{self, Splice, Step, Undo};
+use crate::yaml::{self, Node, Splice, Step, Undo};
 
 /// A file at the head of a branch.
 #[derive(Debug)]
@@ -16,6 +17,9 @@ pub struct File {
     pub bytes: Option<Bytes>,
     /// Ends in a line break. Absent if the file is, or is not text.
     pub text: Option<String>,
+    /// A chart's template, which holds text rather than values.
+    pub is_template: bool,
+    roots: OnceLock<Vec<Node>>,
 }
 
 impl File {
@@ -25,7 +29,50 @@ impl File {
             None | Some('\n') => text.into_owned(),
             Some(_) => format!("{text}{}", yaml::newline(&text)),
         });
-        Ok(Arc::new(Self { at: at.clone(), place: at.place(path), bytes, text }))
+        let is_template = is_template(git, at, path)?;
+        Ok(Arc::new(Self { at: at.clone(), place: at.place(path), bytes, text, is_template, roots: OnceLock::new() }))
+    }
+
+    /// The files of `parent` that declare `app` in plain YAML, each with the document that does.
+    pub fn declaring(head: &Scene, parent: &Render, app: &Object) -> Result<Vec<(Arc<Self>, usize)>, Refusal> {
+        let mut found = Vec::new();
+        for place in parent.inputs.files.iter().filter(|file| is_yaml(&file.path)) {
+            let Some(at) = parent.inputs.checkouts.iter().find(|at| at.holds(place) && at.branch.is_some()) else {
+                continue;
+            };
+            let file = Self::read(head.world.git, at, &place.path)?;
+            let document = (!file.is_template && !file.is_encrypted()).then(|| file.document_of(app)).flatten();
+            found.extend(document.map(|document| (file, document)));
+        }
+        Ok(found)
+    }
+
+    pub fn has_keys(&self) -> bool {
+        let path = &self.place.path;
+        !self.is_template && (is_yaml(path) || path.ends_with(".json") || path.ends_with(".lock"))
+    }
+
+    /// Its documents. There are none unless it is YAML.
+    pub fn roots(&self) -> &[Node] {
+        self.roots.get_or_init(|| self.text.as_deref().and_then(|text| yaml::parse(text).ok()).unwrap_or_default())
+    }
+
+    pub fn document_at(&self, offset: usize) -> usize {
+        self.roots().partition_point(|root| root.span.start <= offset).saturating_sub(1)
+    }
+
+    /// The object's name, the keys and the names of the list items that lead to a place in the text.
+    pub fn names_at(&self, offset: usize) -> Vec<String> {
+        let text = self.text.as_deref().unwrap_or_default();
+        let Some(mut node) = self.roots().get(self.document_at(offset)).filter(|_| self.has_keys()) else {
+            return vec![text[yaml::line_start(text, offset)..offset].to_owned()];
+        };
+        let mut names = Vec::from_iter(node.text(&["metadata", "name"]).map(str::to_owned));
+        while let Some(entry) = node.entries()[..node.entries().partition_point(|it| it.start <= offset)].last() {
+            names.extend(if node.is_map() { Some(&*entry.key) } else { entry.value.text(&["name"]) }.map(str::to_owned));
+            node = &entry.value;
+        }
+        names
     }
 
     /// SOPS signs the whole file, so not even its clear values can be edited.
@@ -35,8 +82,8 @@ impl File {
 
     /// Which of the file's documents declares `object`.
     pub fn document_of(&self, object: &Object) -> Option<usize> {
-        let roots = yaml::parse(self.text.as_ref().filter(|text| text.contains(object.name()))?).ok()?;
-        roots.iter().position(|root| {
+        self.text.as_ref().filter(|text| text.contains(object.name()))?;
+        self.roots().iter().position(|root| {
             root.text(&["kind"]) == Some(object.kind())
                 && root.text(&["metadata", "name"]) == Some(object.name())
                 && root.text(&["metadata", "namespace"]).is_none_or(|namespace| namespace == object.namespace())
@@ -59,7 +106,7 @@ pub struct Change {
     pub parts: Vec<Change>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Operation {
     /// On the text at HEAD.
     Splice(Splice),
@@ -108,14 +155,19 @@ impl PartialEq for Change {
     }
 }
 
+/// Each change once, in order.
+pub fn distinct(mut changes: Vec<Change>) -> Vec<Change> {
+    let mut seen = HashSet::new();
+    changes.retain(|change| seen.insert((change.file.place.clone(), change.operation.clone())));
+    changes
+}
+
 /// The edited files. None if the changes contradict each other or would break a file's YAML.
 pub fn overlay<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Option<Overlay> {
     let mut by_file: BTreeMap<&Place, Vec<&Change>> = BTreeMap::new();
-    for change in changes {
-        let known = by_file.entry(&change.file.place).or_default();
-        if !known.contains(&change) {
-            known.push(change);
-        }
+    let mut seen = HashSet::new();
+    for change in changes.into_iter().filter(|change| seen.insert((&change.file.place, &change.operation))) {
+        by_file.entry(&change.file.place).or_default().push(change);
     }
     let mut overlay = Overlay::new();
     for (place, changes) in by_file {
@@ -150,8 +202,6 @@ fn edited(changes: &[&Change]) -> Option<Option<Bytes>> {
             }
         };
     }
-    let is_template = original.contains("{{");
-    let is_yaml = [".yaml", ".yml", ".json"].iter().any(|ending| file.place.path.ends_with(ending));
-    let broken = is_yaml && !is_template && yaml::parse(&text).is_err() && yaml::parse(original).is_ok();
+    let broken = file.has_keys() && !file.roots().is_empty() && yaml::parse(&text).is_err();
     (!broken).then(|| Some(file.encode(&text)))
 }

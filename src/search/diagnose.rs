@@ -1,88 +1,80 @@
-//! When there is no edit: whether none is needed, and otherwise what a person should do.
+//! When there is no edit: why not, and what a person should do.
 
 use serde_json::Value;
 
 use super::change::File;
-use super::history::{Walk, inputs};
 use super::reset::reset;
 use super::values::{self, Pair};
+use crate::apps::{App, Render, Scene};
+use crate::manifest::Difference;
 use crate::model::text::{code, list};
-use crate::model::{Code, CommitId, Json, Kind, Object, Refusal};
-use crate::prove::{Goal, Render, Scene, Target};
+use crate::model::{Code, Json, Kind, Object, ObjectRef, Refusal, images};
+use crate::prove;
+use crate::release::Expected;
 
-/// Whether `scene` renders all that the failed release changed.
-fn renders_failed(goal: &Goal, scene: &Scene) -> Result<bool, Refusal> {
-    Ok(Target::calibrate(goal.clone(), scene)?.is_held(scene))
-}
-
-/// HEAD does not render the failed version. Either git has moved on, or that version came from elsewhere.
-pub fn not_held(head: &Scene, goal: &Goal) -> Result<String, Refusal> {
-    let mut walk = Walk::new(head, goal)?;
-    while let Some((commit, _, before)) = walk.step()? {
-        match renders_failed(goal, &before) {
-            Ok(true) => {
-                let is_running = |now: Vec<_>| {
-                    goal.aspects
-                        .iter()
-                        .zip(now)
-                        .all(|(a, now)| a.delta().iter().all(|path| a.running.agrees(&now, path)))
-                };
-                let what = if goal.observe(head).is_ok_and(is_running) { "reverted" } else { "changed" };
-                return Ok(format!("git has moved on: commit {} {what} what failed", commit.id.short()));
-            }
-            Err(refusal) if refusal.code.is_transient() => return Err(refusal),
-            _ => {}
-        }
-    }
-
-    let lineage = goal.lineage(head)?;
-    // A shallow checkout may lack the commit that the cluster last applied.
-    for render in &lineage {
-        let applied = head.world.cluster.get(&render.app.reference()).map(applied_commits).unwrap_or_default();
-        for at in render.inputs.checkouts.iter().filter(|at| !applied.is_empty() && !applied.contains(&at.commit)) {
-            let readable =
-                applied.iter().any(|commit| head.world.git.list(&at.at(commit), "").is_ok_and(|l| !l.is_empty()));
-            if !readable || applied.iter().any(|commit| renders_failed(goal, &head.at(at.at(commit))) == Ok(true)) {
-                return Ok("git has moved on: it no longer declares what failed".into());
-            }
-        }
-    }
-
+/// No commit renders the failed version. `wishes` lead from it to the running one.
+pub fn not_in_git(head: &Scene, app: &App, subject: &ObjectRef, wishes: &[Difference]) -> Result<Refusal, Refusal> {
+    let (render, pairs) = (head.render(app)?, values::pairs(wishes));
     let live = Scene::live(head.world);
-    if let Ok(target) = Target::calibrate(goal.clone(), &live)
-        && target.is_held(&live)
-        && let Some(refusal) = in_cluster(&live, &target)?
-    {
-        return Err(refusal);
+    let renders_it = |scene: &Scene| {
+        let declared = scene.render(app).ok().and_then(|it| Some(it.find(&head.world, subject).ok()??.value().to_string()));
+        declared.is_some_and(|text| pairs.iter().any(|pair| text.contains(&pair.failed)))
+    };
+    if let Some(refusal) = in_cluster(&live, app, wishes)?.filter(|_| renders_it(&live)) {
+        return Ok(refusal);
     }
-    Err(secret(&opaque(&lineage)).unwrap_or_else(|| {
+    let template = render.find(&head.world, subject)?.and_then(Object::pod_template).cloned().unwrap_or_default();
+    let commits = render.inputs.checkouts.iter().filter(|at| at.branch.is_some());
+    let names_the_commit = |(_, image): (&str, &str)| commits.clone().any(|at| image.contains(at.commit.short()));
+    if images(&template).any(names_the_commit) {
+        return Ok(Refusal::new(
+            Code::NoEditFound,
+            format!("the image of {} is named after the commit that Argo CD syncs, so no file holds its version", code(subject)),
+            "Revert the change to the program by hand. With the version in a file, trueup can do it next time.",
+        ));
+    }
+    Ok(secret(&opaque(&render.lineage())).unwrap_or_else(|| {
         Refusal::new(
             Code::NotInGit,
-            format!(
-                "no commit makes {} render the failed version of {}",
-                code(goal.app.reference()),
-                code(&goal.subject)
-            ),
+            format!("no commit makes {} render the failed version of {}", code(app.object.reference()), code(subject)),
             "The change was made in the cluster. Sync the app to bring back what git declares.",
         )
     }))
 }
 
-fn applied_commits(app: &Object) -> Vec<CommitId> {
-    let last = app.items("/status/history").last().unwrap_or(&Value::Null);
-    let argo = [last, app.at("/status/operationState/syncResult")]
-        .into_iter()
-        .flat_map(|sync| sync.items("/revisions").iter().chain([&sync["revision"]]).filter_map(Value::as_str));
-    let flux = app.text("/status/lastAppliedRevision").and_then(|revision| revision.rsplit(':').next());
-    let is_commit = |id: &&str| id.len() == 40 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    argo.chain(flux).filter(is_commit).map(|id| CommitId(id.into())).collect()
+/// The two live templates differ only in what a hash stands for, or in what git no longer has.
+pub fn only_history_shows(subject: &ObjectRef) -> Refusal {
+    Refusal::new(
+        Code::NoEditFound,
+        format!("only the history can show what the release changed for {}, and it does not reach that far", code(subject)),
+        HISTORY,
+    )
 }
 
-/// HEAD renders the failed version, and no edit to it renders the running one.
-pub fn no_edit(head: &Scene, target: &Target) -> Result<Refusal, Refusal> {
-    let (goal, pairs) = (&target.goal, values::pairs(target));
-    let (lineage, inputs) = (goal.lineage(head)?, inputs(goal, head)?);
-    if let Some(refusal) = in_cluster(head, target)? {
+const HISTORY: &str = "Revert the release by hand. If the checkout is shallow, give trueup its history; if the release \
+                       is old, raise `git.history_depth`.";
+
+pub fn no_edit_for(head: &Scene, expected: &Expected) -> Result<Refusal, Refusal> {
+    let wanted: Vec<_> = expected.apps().iter().map(|app| app.wanted.clone()).collect();
+    match prove::dangling(head, expected, &wanted) {
+        Some(what) => Ok(dangles(&what)),
+        None => no_edit(head, expected.releases()[0].app(), &expected.wishes()),
+    }
+}
+
+pub fn dangles(what: &str) -> Refusal {
+    Refusal::new(
+        Code::NoEditFound,
+        format!("after the revert, {what}"),
+        "Later work builds on the failed release. Revert both by hand, or fix the release forward.",
+    )
+}
+
+/// HEAD renders the failed version, and no edit to it makes these changes to the render.
+pub fn no_edit(head: &Scene, app: &App, wishes: &[Difference]) -> Result<Refusal, Refusal> {
+    let (render, pairs) = (head.render(app)?, values::pairs(wishes));
+    let (lineage, inputs) = (render.lineage(), render.all_inputs());
+    if let Some(refusal) = in_cluster(head, app, wishes)? {
         return Ok(refusal);
     }
     let holds_a_pair = |file: &File| {
@@ -97,7 +89,7 @@ pub fn no_edit(head: &Scene, target: &Target) -> Result<Refusal, Refusal> {
             _ if !holds_a_pair(&file) => {}
             _ if file.is_encrypted() => hidden.push(place.path.clone()),
             _ if at.branch.is_none() => pinned = Some((at, place)),
-            _ if values::in_chart_templates(head, &file)? => templates.push(&place.path),
+            _ if file.is_template => templates.push(&place.path),
             _ => {}
         }
     }
@@ -110,14 +102,14 @@ pub fn no_edit(head: &Scene, target: &Target) -> Result<Refusal, Refusal> {
                 code(&at.repo),
                 at.commit.short()
             ),
-            format!("Move the pin of {} back to the revision that is running.", code(goal.app.reference())),
+            format!("Move the pin of {} back to the revision that is running.", code(app.object.reference())),
         ));
     }
     if let Some(refusal) = secret(&hidden) {
         return Ok(refusal);
     }
-    let fields = target.aspects().flat_map(|(_, state)| &state.held);
-    let what = format!("no edit to the files of {} restores {}", code(goal.app.reference()), list(fields));
+    let fields = wishes.iter().map(|wish| &wish.path).filter(|path| !path.0.is_empty());
+    let what = format!("no edit to the files of {} restores {}", code(app.object.reference()), list(fields));
     Ok(match lineage.iter().find_map(|render| render.cut.clone()) {
         Some(cut) => Refusal { reason: format!("{what}, and what declares it is out of reach: {}", cut.reason), ..cut },
         None if !templates.is_empty() => Refusal::new(
@@ -128,12 +120,7 @@ pub fn no_edit(head: &Scene, target: &Target) -> Result<Refusal, Refusal> {
             ),
             "Give trueup the repository's history, or revert the template by hand.",
         ),
-        None => Refusal::new(
-            Code::NoEditFound,
-            what,
-            "Revert the release by hand. If the checkout is shallow, give trueup its history; if the release is old, \
-             raise `git.history_depth`.",
-        ),
+        None => Refusal::new(Code::NoEditFound, what, HISTORY),
     })
 }
 
@@ -141,7 +128,7 @@ fn opaque(lineage: &[std::rc::Rc<Render>]) -> Vec<String> {
     lineage.iter().flat_map(|render| render.plan.opaque()).collect()
 }
 
-pub fn secret(opaque: &[String]) -> Option<Refusal> {
+fn secret(opaque: &[String]) -> Option<Refusal> {
     (!opaque.is_empty()).then(|| {
         Refusal::new(
             Code::ValueInSecret,
@@ -152,12 +139,12 @@ pub fn secret(opaque: &[String]) -> Option<Refusal> {
 }
 
 /// A failed value in a spec that only the cluster holds, which would outlast any edit to git.
-pub fn in_cluster(head: &Scene, target: &Target) -> Result<Option<Refusal>, Refusal> {
-    let pairs = values::pairs(target);
-    for render in target.goal.lineage(head)? {
-        let declared = |object: &Object| head.declared(object).ok().flatten().map(|(declared, _)| declared);
+pub fn in_cluster(head: &Scene, app: &App, wishes: &[Difference]) -> Result<Option<Refusal>, Refusal> {
+    let pairs = values::pairs(wishes);
+    for render in head.render(app)?.lineage() {
+        let declared = |object: &Object| head.declared(render.cluster, object).ok().flatten().map(|(declared, _)| declared);
         let specs = [&render.app].into_iter().chain(&render.lookups);
-        for live in specs.filter_map(|object| head.world.cluster.get(&object.reference())) {
+        for live in specs.filter_map(|object| head.world.clusters[render.cluster].objects.get(&object.reference())) {
             let in_git = declared(live);
             let found =
                 failed_value(live, &pairs).filter(|_| in_git.is_none_or(|git| failed_value(&git, &pairs).is_none()));
@@ -181,14 +168,14 @@ pub fn in_cluster(head: &Scene, target: &Target) -> Result<Option<Refusal>, Refu
 }
 
 /// A live app whose parameters override what git declares for it.
-pub fn overridden(head: &Scene, target: &Target) -> Result<Option<Refusal>, Refusal> {
-    let render = head.render(&target.goal.app)?;
+pub fn overridden(head: &Scene, app: &App, wishes: &[Difference]) -> Result<Option<Refusal>, Refusal> {
+    let render = head.render(app)?;
     let overrides = ["/spec/source/helm/parameters", "/spec/source/kustomize/images"];
-    let pairs = values::pairs(target);
-    let found = failed_value(&target.goal.app, &pairs).filter(|(pointer, _)| {
+    let pairs = values::pairs(wishes);
+    let found = failed_value(&app.object, &pairs).filter(|(pointer, _)| {
         overrides.iter().any(|list| pointer.starts_with(list)) && failed_value(&render.app, &pairs).is_none()
     });
-    found.map_or(Ok(None), |_| in_cluster(head, target))
+    found.map_or(Ok(None), |_| in_cluster(head, app, wishes))
 }
 
 /// Where a spec holds a failed value, and what should stand there.

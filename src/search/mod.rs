@@ -1,33 +1,31 @@
-//! Finds the smallest edit that makes git render what is running.
+//! Proposes edits until one is proved. It may guess freely: it can neither change what is expected nor add a finding.
 //!
 //! Each rollback gets a draft of its own. Drafts of one change are then proved together.
 
 pub mod audit;
-mod automation;
 mod change;
+mod companions;
 mod diagnose;
 mod draft;
-mod goal;
-mod hazards;
 mod history;
+mod likely;
 mod moves;
 mod overrides;
+pub mod pins;
 mod reset;
-mod scaling;
-mod settle;
+mod shapes;
+mod shared;
 mod solve;
 mod values;
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use crate::model::{ImageChange, Object, Refusal, Rollback, contained};
-pub use crate::prove::World;
-use crate::prove::readers::{Surveys, is_yaml};
-use crate::prove::{Proof, Render, Scene, Target};
-use change::File;
+pub use crate::apps::{Cluster, World};
+use crate::apps::{Scene, Surveys};
+use crate::model::{Code, Refusal, Rollback, contained};
+use crate::prove::Proof;
 use draft::{Draft, Found};
 
 #[derive(Debug, Clone)]
@@ -43,32 +41,48 @@ pub enum Outcome {
     Revert(Proof),
     /// Git no longer holds the failed version.
     Skip(String),
-    Refuse(Refusal),
+    /// With a revert of the whole release, where only other environments stood in the way.
+    Refuse(Refusal, Option<Proof>),
 }
 
-/// Every rollback is in exactly one verdict. Blocks while the tools run.
-pub fn reverts(world: &World, rollbacks: &[Rollback]) -> Vec<Verdict> {
-    let find = |rollback| contained(|| draft::find(&Scene::head(*world), rollback));
+/// Each rollback comes with the index of its cluster, and is in exactly one verdict. Blocks while the tools run.
+pub fn reverts(world: &World, rollbacks: &[(usize, Rollback)]) -> Vec<Verdict> {
+    let find = |(cluster, rollback): &(usize, Rollback)| contained(|| draft::find(&Scene::head(*world), *cluster, rollback));
     let found: Vec<_> = rollbacks.par_iter().map(find).collect();
     let (mut verdicts, mut drafts) = (Vec::new(), Vec::new());
     for (index, found) in found.into_iter().enumerate() {
-        match found {
-            Ok(Found::Draft(draft)) => drafts.push((index, *draft)),
-            Ok(Found::Skip(why)) => verdicts.push(Verdict { rollbacks: vec![index], outcome: Outcome::Skip(why) }),
-            Err(refusal) => verdicts.push(Verdict { rollbacks: vec![index], outcome: Outcome::Refuse(refusal) }),
-        }
+        let outcome = match found {
+            Ok(Found::Draft(draft)) => {
+                drafts.push((index, *draft));
+                continue;
+            }
+            Ok(Found::Skip(why)) => Outcome::Skip(why),
+            Err(refusal) => Outcome::Refuse(refusal, None),
+        };
+        verdicts.push(Verdict { rollbacks: vec![index], outcome });
     }
 
     let surveys = Surveys::default();
     let verdict = |members: &[&(usize, Draft)]| {
-        let drafts: Vec<_> = members.iter().map(|(_, draft)| draft).collect();
-        let proof = contained(|| settle::settle(&Scene::head(*world), &drafts, &surveys));
-        let outcome = proof.map_or_else(Outcome::Refuse, Outcome::Revert);
+        let (head, drafts): (_, Vec<_>) = (Scene::head(*world), members.iter().map(|(_, draft)| draft).collect());
+        let outcome = match contained(|| shared::prove(&head, &drafts, &surveys)) {
+            Ok(proof) => Outcome::Revert(proof),
+            Err(refusal) => {
+                let wider = || contained(|| shared::whole_release(&head, &drafts, &surveys)).ok();
+                let alternative = (refusal.code == Code::SharedEdit).then(wider).flatten();
+                Outcome::Refuse(refusal, alternative)
+            }
+        };
         Verdict { rollbacks: members.iter().map(|(index, _)| *index).collect(), outcome }
     };
     verdicts.par_extend(groups(&drafts).into_par_iter().flat_map(|members| match verdict(&members) {
         // What cannot be proved together may still be proved apart.
-        Verdict { outcome: Outcome::Refuse(_), .. } if members.len() > 1 => members.chunks(1).map(verdict).collect(),
+        together @ Verdict { outcome: Outcome::Refuse(..), .. } if members.len() > 1 => {
+            let apart: Vec<_> = members.chunks(1).map(verdict).collect();
+            let is_shared = matches!(&together.outcome, Outcome::Refuse(refusal, _) if refusal.code == Code::SharedEdit);
+            // Apart, each would name the other as an environment that did not fail.
+            if is_shared && apart.iter().all(|it| matches!(it.outcome, Outcome::Refuse(..))) { vec![together] } else { apart }
+        }
         together => vec![together],
     }));
     verdicts.sort_by_key(|verdict| verdict.rollbacks[0]);
@@ -76,52 +90,25 @@ pub fn reverts(world: &World, rollbacks: &[Rollback]) -> Vec<Verdict> {
 }
 
 fn groups(drafts: &[(usize, Draft)]) -> Vec<Vec<&(usize, Draft)>> {
-    let mut groups: Vec<Vec<&(usize, Draft)>> = Vec::new();
-    for member in drafts {
-        let related = groups.extract_if(.., |group| group.iter().any(|(_, other)| is_one_change(&member.1, other)));
+    let images: Vec<_> = drafts.iter().map(|(_, draft)| failed_images(draft)).collect();
+    let is_one_change = |a: usize, b: usize| {
+        let (ours, theirs) = (&drafts[a].1, &drafts[b].1);
+        let commit = |draft: &Draft| Some(draft.release().history()?.shipped.as_ref()?.id.clone());
+        let same_line = || ours.changes.iter().any(|change| theirs.changes.iter().any(|other| change.meets(other)));
+        let same_app = || commit(ours).is_some() && ours.release().app().id == theirs.release().app().id;
+        let same_release = || commit(ours) == commit(theirs) && (same_app() || !images[a].is_disjoint(&images[b]));
+        ours.base == theirs.base && (same_release() || same_line())
+    };
+    let mut groups: Vec<Vec<usize>> = Vec::new();
+    for member in 0..drafts.len() {
+        let related = groups.extract_if(.., |group| group.iter().any(|other| is_one_change(member, *other)));
         let mut group: Vec<_> = related.flatten().chain([member]).collect();
-        group.sort_by_key(|(index, _)| *index);
+        group.sort_unstable();
         groups.push(group);
     }
-    groups
+    groups.into_iter().map(|group| group.into_iter().map(|member| &drafts[member]).collect()).collect()
 }
 
-/// The same line, or one commit that shipped one image or one app.
-fn is_one_change(ours: &Draft, theirs: &Draft) -> bool {
-    let commit = |draft: &Draft| draft.history.as_ref().map(|history| history.shipped.1.id.clone());
-    let failed =
-        |draft: &Draft| images(&draft.target).into_iter().filter_map(|image| image.failed).collect::<BTreeSet<_>>();
-    let same_line = || ours.changes.iter().any(|change| theirs.changes.iter().any(|other| change.meets(other)));
-    let same_app = || commit(ours).is_some() && ours.target.goal.app.reference() == theirs.target.goal.app.reference();
-    let same_release = || commit(ours) == commit(theirs) && (same_app() || !failed(ours).is_disjoint(&failed(theirs)));
-    ours.base == theirs.base && (same_line() || same_release())
-}
-
-/// The images that a revert takes back.
-fn images(target: &Target) -> Vec<ImageChange> {
-    let mut changes = Vec::new();
-    for (aspect, state) in target.aspects() {
-        for image in state.held.iter().filter_map(|path| path.image()).collect::<BTreeSet<_>>() {
-            let container = image.item().unwrap_or_default().into();
-            changes.push(ImageChange {
-                container,
-                running: aspect.running.text(&image),
-                failed: aspect.failed.text(&image),
-            });
-        }
-    }
-    changes
-}
-
-/// The files of `parent` that declare `app` in plain YAML, each with the document that does.
-fn manifests_of(head: &Scene, parent: &Render, app: &Object) -> Result<Vec<(Arc<File>, usize)>, Refusal> {
-    let mut found = Vec::new();
-    for place in parent.inputs.files.iter().filter(|file| is_yaml(&file.path) && !history::is_template(&file.path)) {
-        let Some(at) = parent.inputs.checkouts.iter().find(|at| at.holds(place) && at.branch.is_some()) else {
-            continue;
-        };
-        let file = File::read(head.world.git, at, &place.path)?;
-        found.extend(file.document_of(app).filter(|_| !file.is_encrypted()).map(|document| (file, document)));
-    }
-    Ok(found)
+fn failed_images(draft: &Draft) -> BTreeSet<String> {
+    draft.expected.images().into_iter().filter_map(|image| image.failed).collect()
 }

@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::change::{Change, File};
-use super::history::has_keys;
 use crate::model::{Checkout, Git, Refusal};
 use crate::yaml;
 
@@ -23,12 +22,13 @@ pub fn undo(
     released: &mut Vec<String>,
 ) -> Result<Vec<Change>, Refusal> {
     let (mut formers, mut changes) = (Vec::new(), Vec::new());
-    for path in released.iter().filter(|path| has_keys(path) && !new.is_empty()) {
-        formers.push(Former { then: File::read(git, good, path)?, now: File::read(git, head, path)? });
+    for path in released.iter().filter(|_| !new.is_empty()) {
+        let former = Former { then: File::read(git, good, path)?, now: File::read(git, head, path)? };
+        formers.extend(former.then.has_keys().then_some(former));
     }
-    for to in new.iter().filter(|path| has_keys(path) && !formers.is_empty()) {
+    for to in new.iter().filter(|_| !formers.is_empty()) {
         let file = File::read(git, head, to)?;
-        let Some(origin) = origin(&file, &formers).filter(|_| !file.is_encrypted()) else { continue };
+        let Some(origin) = origin(&file, &formers).filter(|_| file.has_keys() && !file.is_encrypted()) else { continue };
         let from = &origin.then.place.path;
         let failed = match File::read(git, bad, to)? {
             moved_by_then if moved_by_then.text.is_some() => moved_by_then,
@@ -54,9 +54,8 @@ fn origin<'a>(file: &File, formers: &'a [Former]) -> Option<&'a Former> {
 }
 
 fn objects(file: &File) -> BTreeSet<(String, String)> {
-    let roots = yaml::parse(file.text.as_deref().unwrap_or_default()).unwrap_or_default();
     let name = |root: &yaml::Node| Some((root.text(&["kind"])?.into(), root.text(&["metadata", "name"])?.into()));
-    roots.iter().filter_map(name).collect()
+    file.roots().iter().filter_map(name).collect()
 }
 
 fn lines(file: &File) -> HashSet<&str> {

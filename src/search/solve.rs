@@ -1,22 +1,93 @@
-//! Picks, from many possible changes, the few that restore the target.
+//! Picks, from many possible changes, the few that render what is expected.
 //!
-//! Changes are tried in groups, and a group is halved only when it disappoints. So the number of renders grows with
-//! the changes that matter, and only with the logarithm of the rest.
+//! The changes that evidently matter are tried first, and then all of them together. What is doubtful is dropped in
+//! groups, and a group is halved only when it disappoints. So the number of renders follows what must stay in git,
+//! and not what goes back.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::change::{Change, overlay};
+use super::likely::Likely;
+use crate::apps::Scene;
+use crate::manifest::Difference;
 use crate::model::{Overlay, Refusal};
-use crate::prove::{Scene, Score, Target};
+use crate::release::{Expected, Fault, Kinds};
 
-/// A further condition on the render of an edit.
-pub type Condition<'a> = &'a dyn Fn(&Scene) -> Result<bool, Refusal>;
+/// Up to this many changes, each is put to a render of its own even if it looks needed.
+const FEW: usize = 8;
+
+/// How far a render is from what is expected, by the number of each kind of [`Fault`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Score {
+    pub missing: usize,
+    pub astray: usize,
+    pub harm: usize,
+    /// References that lead nowhere. They are counted only once all else is right.
+    pub dangling: usize,
+    /// What goes back unasked, or belongs to somebody else.
+    pub unasked: usize,
+    pub untidy: usize,
+    pub labels: usize,
+}
+
+impl Score {
+    fn is_right(self) -> bool {
+        self.missing + self.astray + self.harm + self.dangling == 0
+    }
+
+    fn blemishes(self) -> [usize; 4] {
+        [self.dangling, self.unasked, self.untidy, self.labels]
+    }
+
+    fn is_no_worse_than(self, other: Score) -> bool {
+        let (ours, theirs) = ([self.missing, self.astray + self.harm], [other.missing, other.astray + other.harm]);
+        ours[0] <= theirs[0] && ours[1] <= theirs[1] && (ours != theirs || self.blemishes() <= other.blemishes())
+    }
+}
+
+pub fn score(scene: &Scene, expected: &Expected) -> Result<Score, Refusal> {
+    let (rendered, mut score) = (expected.render(scene)?, Score::default());
+    for deviation in expected.compare(scene, &rendered)? {
+        *match deviation.fault {
+            Fault::Missing => &mut score.missing,
+            Fault::Astray => &mut score.astray,
+            Fault::Harm => &mut score.harm,
+            Fault::Foreign | Fault::Inseparable => &mut score.unasked,
+            Fault::Untidy => &mut score.untidy,
+            Fault::Label => &mut score.labels,
+        } += 1;
+    }
+    if score.is_right() {
+        score.dangling = expected.dangling(&Kinds::new(scene.world.config), &rendered).len();
+    }
+    Ok(score)
+}
+
+pub struct Solution {
+    pub changes: Vec<Change>,
+    score: Score,
+}
+
+impl Solution {
+    pub fn needs_no_warning(&self) -> bool {
+        self.score.unasked == 0
+    }
+
+    /// The first, unless the second has fewer blemishes.
+    pub fn better(first: Option<Self>, second: Option<Self>) -> Option<Self> {
+        first.into_iter().chain(second).min_by_key(|it| it.score.blemishes())
+    }
+}
+
+type Judge<'a> = &'a dyn Fn(&Scene) -> Result<Score, Refusal>;
+type Chosen<'c> = Vec<&'c Change>;
 
 pub struct Solver<'a> {
     head: &'a Scene<'a>,
-    target: &'a Target,
-    condition: Option<Condition<'a>>,
+    judge: Judge<'a>,
+    /// What the edit is to change in the render.
+    wishes: Vec<Difference>,
     tried: RefCell<HashMap<Overlay, Option<Score>>>,
     exhausted: Cell<bool>,
     /// A failure of trueup's surroundings, which must not pass for a verdict on an edit.
@@ -24,15 +95,8 @@ pub struct Solver<'a> {
 }
 
 impl<'a> Solver<'a> {
-    pub fn new(head: &'a Scene<'a>, target: &'a Target, condition: Option<Condition<'a>>) -> Self {
-        Self {
-            head,
-            target,
-            condition,
-            tried: RefCell::default(),
-            exhausted: Cell::new(false),
-            trouble: RefCell::default(),
-        }
+    pub fn new(head: &'a Scene<'a>, judge: Judge<'a>, wishes: Vec<Difference>) -> Self {
+        Self { head, judge, wishes, tried: RefCell::default(), exhausted: Cell::new(false), trouble: RefCell::default() }
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -44,41 +108,115 @@ impl<'a> Solver<'a> {
     }
 
     /// Where either of two changes would do, the earlier one stays.
-    pub fn solve(&self, changes: &[Change]) -> Option<Vec<Change>> {
-        let all: Vec<_> = changes.iter().collect();
-        // Half of a composed value looks wrong until its other half is there, so at first only harm elsewhere counts.
-        let harmless: [fn(Score) -> bool; 2] =
-            [|score| score.collateral == 0, |score| score.collateral + score.wrong == 0];
-        let mut kept =
-            harmless.into_iter().map(|harmless| self.gather(&all, harmless)).find(|kept| self.restores(kept))?;
-        let best = self.score(&kept)?;
-        self.prune(&kept.clone(), &mut kept, best);
-        for whole in kept.clone() {
-            self.narrow(whole, &mut kept, best);
+    pub fn solve(&self, changes: &[Change]) -> Option<Solution> {
+        let (likely, all) = (Likely::among(changes, &self.wishes), changes.iter().collect::<Vec<_>>());
+        let mut best = self.reduce(likely.all.clone(), &likely.sure);
+        if best.as_ref().is_none_or(|it| it.score.unasked + it.score.untidy > 0) {
+            let sure = if all.len() <= FEW { &[][..] } else { &likely.sure };
+            best = Solution::better(best, self.reduce(all.clone(), sure));
         }
+        // Half of a composed value looks astray until its other half is there.
+        let harmless: [fn(Score) -> bool; 4] = [
+            |score| score.harm + score.astray + score.unasked + score.dangling == 0,
+            |score| score.harm + score.unasked == 0,
+            |score| score.harm + score.astray == 0,
+            |score| score.harm == 0,
+        ];
+        for (number, harmless) in harmless.into_iter().enumerate() {
+            if best.as_ref().is_none_or(|it| !it.needs_no_warning() && number == 0) {
+                best = Solution::better(best, self.reduce(self.gather(&likely.first(&all), harmless), &[]));
+            }
+        }
+        // A search that was cut short may have kept what a finished one would spare.
+        best.filter(|it| it.needs_no_warning() || !self.is_exhausted())
+    }
+
+    /// Only from the top, for changes that were made to go together.
+    pub fn reduce_all(&self, changes: &[Change]) -> Option<Solution> {
+        self.reduce(changes.iter().collect(), &[]).filter(|_| !self.is_exhausted())
+    }
+
+    /// Whether these changes are as good as a solution.
+    pub fn accepts(&self, changes: &[Change], instead_of: &Solution) -> bool {
+        self.score(&changes.iter().collect::<Vec<_>>()).is_some_and(|score| score.is_no_worse_than(instead_of.score))
+    }
+
+    /// Starts from changes that leave nothing missing, and drops what it can.
+    fn reduce<'c>(&self, mut kept: Chosen<'c>, sure: &[&'c Change]) -> Option<Solution> {
+        let mut score = self.score(&kept).filter(|score| score.missing == 0 && !kept.is_empty())?;
+        let sure: HashSet<*const Change> = sure.iter().map(|it| std::ptr::from_ref(*it)).collect();
+        let doubtful = |kept: &Chosen<'c>| -> Chosen<'c> { kept.iter().copied().filter(|it| !sure.contains(&std::ptr::from_ref(*it))).collect() };
         // Dropping one change can free another that was there only for its sake.
-        let mut count = changes.len();
-        while std::mem::replace(&mut count, kept.len()) != kept.len() {
-            kept.clone().chunks(1).rev().for_each(|one| self.prune(one, &mut kept, best));
+        loop {
+            let before = kept.len();
+            self.drop_from(&doubtful(&kept), &mut kept, &mut score);
+            if kept.len() == before {
+                break;
+            }
         }
-        // A search that was cut short may have kept what a finished one would drop.
-        (!self.is_exhausted()).then(|| kept.into_iter().cloned().collect())
+        if !score.is_right() || score.unasked > 0 {
+            self.spare(&kept.clone(), &mut kept, &mut score);
+        }
+        score.is_right().then(|| Solution { changes: kept.into_iter().cloned().collect(), score })
     }
 
-    fn restores(&self, changes: &[&Change]) -> bool {
-        !changes.is_empty() && self.score(changes).is_some_and(Score::is_restored)
+    /// Drops what it can of `group` from `kept`.
+    fn drop_from<'c>(&self, group: &[&'c Change], kept: &mut Chosen<'c>, score: &mut Score) {
+        let rest = without(kept, group);
+        if rest.len() == kept.len() {
+            return;
+        }
+        match self.score(&rest).filter(|it| it.is_no_worse_than(*score) && !rest.is_empty()) {
+            Some(better) => (*kept, *score) = (rest, better),
+            None if group.len() > 1 => {
+                // Halving a handful costs more renders than it saves.
+                let size = if group.len() <= 4 { 1 } else { group.len().div_ceil(2) };
+                group.chunks(size).rev().for_each(|part| self.drop_from(part, kept, score));
+            }
+            None => {}
+        }
     }
 
-    /// As many of the changes as do no harm together, or else their parts.
-    fn gather<'c>(&self, changes: &[&'c Change], harmless: fn(Score) -> bool) -> Vec<&'c Change> {
-        let mut kept = Vec::new();
+    /// Finds the changes in `group` that do more than was asked, and drops them or some of their parts.
+    fn spare<'c>(&self, group: &[&'c Change], kept: &mut Chosen<'c>, score: &mut Score) {
+        let excess = |score: Score| score.harm + score.astray + score.unasked + score.dangling;
+        let rest = without(kept, group);
+        if excess(*score) == 0 || self.score(&rest).is_some_and(|it| excess(it) >= excess(*score)) {
+            return;
+        }
+        if group.len() > 1 {
+            return group.chunks(group.len().div_ceil(2)).rev().for_each(|half| self.spare(half, kept, score));
+        }
+        self.drop_from(group, kept, score);
+        let Some(at) = kept.iter().position(|it| std::ptr::eq(*it, group[0])) else { return };
+        let mut parts = &kept[at].parts;
+        while let [only] = &parts[..] {
+            parts = &only.parts;
+        }
+        let parts: Chosen = parts.iter().collect();
+        let (mut narrower, mut lower) = ([&kept[..at], &parts, &kept[at + 1..]].concat(), *score);
+        if !parts.is_empty() {
+            self.drop_from(&parts, &mut narrower, &mut lower);
+            parts.chunks(1).for_each(|part| self.spare(part, &mut narrower, &mut lower));
+        }
+        if excess(lower) < excess(*score) {
+            (*kept, *score) = (narrower, lower);
+        }
+    }
+
+    /// From the bottom: as many of the changes as do no harm together, or else their parts.
+    fn gather<'c>(&self, changes: &[&'c Change], harmless: fn(Score) -> bool) -> Chosen<'c> {
+        let mut kept: Chosen = Vec::new();
         let mut groups = vec![changes.to_vec()];
         while let Some(mut group) = groups.pop() {
             if group.is_empty() || self.is_exhausted() {
                 continue;
             }
-            if self.score(&[&kept[..], &group].concat()).is_some_and(harmless) {
+            if let Some(score) = self.score(&[&kept[..], &group].concat()).filter(|score| harmless(*score)) {
                 kept.extend(group);
+                if score.is_right() && score.untidy == 0 {
+                    break;
+                }
             } else if let [only] = group[..] {
                 groups.push(only.parts.iter().collect());
             } else {
@@ -89,57 +227,7 @@ impl<'a> Solver<'a> {
         kept
     }
 
-    /// Drops what it can of `group` from `kept`.
-    fn prune<'c>(&self, group: &[&'c Change], kept: &mut Vec<&'c Change>, best: Score) {
-        let rest: Vec<_> =
-            kept.iter().copied().filter(|change| !group.iter().any(|g| std::ptr::eq(*g, *change))).collect();
-        if !rest.is_empty() && self.score(&rest).is_some_and(|score| score.is_as_good_as(best)) {
-            *kept = rest;
-        } else if group.len() > 1 {
-            // Halving a handful costs more renders than it saves.
-            let size = if group.len() <= 5 { 1 } else { group.len().div_ceil(2) };
-            group.chunks(size).rev().for_each(|part| self.prune(part, kept, best));
-        }
-    }
-
-    /// Swaps a change for some of its parts, if the others were changing something besides the target.
-    fn narrow<'c>(&self, whole: &'c Change, kept: &mut Vec<&'c Change>, best: Score) {
-        let mut parts = &whole.parts;
-        while let [only] = &parts[..] {
-            parts = &only.parts;
-        }
-        let Some(at) = kept.iter().position(|change| std::ptr::eq(*change, whole)) else { return };
-        // Only what this change does by itself can be spared.
-        let alone = (!parts.is_empty()).then(|| self.side_effects(&[whole])).flatten();
-        let Some(before) = alone.filter(|count| *count > 0).and_then(|_| self.side_effects(kept)) else { return };
-        let parts: Vec<_> = parts.iter().collect();
-        let mut narrower = [&kept[..at], &parts, &kept[at + 1..]].concat();
-        self.prune(&parts, &mut narrower, best);
-        for part in &parts {
-            self.narrow(part, &mut narrower, best);
-        }
-        if self.restores(&narrower) && self.side_effects(&narrower).is_some_and(|after| after < before) {
-            *kept = narrower;
-        }
-    }
-
-    /// How many fields of the app change outside the workload's pod template and labels.
-    fn side_effects(&self, changes: &[&Change]) -> Option<usize> {
-        let count = |scene: &Scene| -> Result<usize, Refusal> {
-            let (world, goal) = (&self.head.world, &self.target.goal);
-            let (before, after) = (self.head.render(&goal.app)?, scene.render(&goal.app)?);
-            let mut count = 0;
-            for object in before.changes(world, &after)? {
-                let is_subject = object.is_namesake(&goal.subject);
-                let fields = before.differences(world, &after, &object)?.into_iter();
-                count += fields.filter(|path| !is_subject || path.is_beside_the_pods()).count();
-            }
-            Ok(count)
-        };
-        count(&self.head.with(overlay(changes.iter().copied())?)).ok()
-    }
-
-    /// None if the changes do not apply, do not render or break the condition.
+    /// None if the changes do not apply or do not render.
     fn score(&self, changes: &[&Change]) -> Option<Score> {
         let files = overlay(changes.iter().copied())?;
         if let Some(known) = self.tried.borrow().get(&files) {
@@ -150,17 +238,17 @@ impl<'a> Solver<'a> {
             return None;
         }
         let scene = self.head.with(files);
-        let judged = self
-            .target
-            .score(self.head, &scene)
-            .and_then(|score| Ok(self.condition.map_or(Ok(true), |condition| condition(&scene))?.then_some(score)));
-        let score = judged.unwrap_or_else(|refusal| {
+        let score = (self.judge)(&scene).map_err(|refusal| {
             if refusal.code.is_transient() {
                 self.trouble.replace(Some(refusal));
             }
-            None
         });
-        self.tried.borrow_mut().insert(scene.overlay, score);
-        score
+        self.tried.borrow_mut().insert(scene.version.overlay, score.ok());
+        score.ok()
     }
+}
+
+fn without<'c>(kept: &[&'c Change], group: &[&'c Change]) -> Chosen<'c> {
+    let group: HashSet<_> = group.iter().map(|it| std::ptr::from_ref(*it)).collect();
+    kept.iter().copied().filter(|it| !group.contains(&std::ptr::from_ref(*it))).collect()
 }

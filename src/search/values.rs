@@ -1,16 +1,18 @@
-//! Changes that need no history: wherever a file holds a failed value, put the running one.
+//! Changes that go by values alone: wherever a file holds a failed value, put the one that is wanted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::change::{Change, File, Operation};
-use super::history::inputs;
-use crate::manifest::{Fields, Segment};
-use crate::model::{Image, Json, Refusal, join};
-use crate::prove::{Goal, Part, Scene, Target};
+use super::history;
+use super::shapes::Shapes;
+use crate::apps::{App, Scene};
+use crate::manifest::{Difference, Fields};
+use crate::model::{Image, Inputs, Json, Kind, Refusal};
+use crate::release::Expected;
 use crate::yaml::{self, Body, Node, Splice, Style};
 
 /// A failed text and the running one that it replaced.
@@ -24,28 +26,34 @@ pub struct Pair {
 }
 
 /// Every way that a file may spell the difference, longest first.
-pub fn pairs(target: &Target) -> Vec<Pair> {
+pub fn pairs(wishes: &[Difference]) -> Vec<Pair> {
     let mut pairs = BTreeSet::new();
-    for (aspect, state) in target.aspects().filter(|(aspect, _)| aspect.part != Part::ChartFiles) {
-        for path in state.held.iter().filter(|path| !path.is_order()) {
-            if let Some((failed, running)) = aspect.failed.get(path).zip(aspect.running.get(path)) {
-                add_values(&mut pairs, failed, running);
-            }
-            let image = path.image().and_then(|image| aspect.failed.text(&image).zip(aspect.running.text(&image)));
-            if let Some((failed, running)) = image {
+    let is_scalar = |value: &Value| value.is_string() || value.is_number() || value.is_boolean();
+    for Difference { path, from, to } in wishes.iter().filter(|it| is_scalar(&it.from) && is_scalar(&it.to)) {
+        match from.as_str().zip(to.as_str()) {
+            Some((failed, running)) if path.last_key() == "image" => {
                 let version = |image: &str| image[Image::parse(image).name.len()..].trim_start_matches(':').to_owned();
-                add(&mut pairs, &version(&failed), &version(&running), false);
-                add(&mut pairs, &failed, &running, false);
+                add(&mut pairs, &version(failed), &version(running), false);
+                add(&mut pairs, failed, running, false);
+                let [failed, running] = [failed, running].map(Image::parse).map(|it| [Some(it.name), it.tag, it.digest]);
+                for (failed, running) in failed.into_iter().zip(running).filter_map(|(a, b)| a.zip(b)) {
+                    add_values(&mut pairs, &failed.into(), &running.into());
+                }
             }
+            Some((failed, running)) if failed.contains('\n') && failed.lines().count() == running.lines().count() => {
+                let lines = failed.lines().map(str::trim).zip(running.lines().map(str::trim)).filter(|(a, b)| a != b);
+                lines.for_each(|(failed, running)| add_values(&mut pairs, &failed.into(), &running.into()));
+            }
+            _ => add_values(&mut pairs, from, to),
         }
     }
     longest_first(pairs)
 }
 
 /// What Argo CD remembers of an app's earlier sources: a pin or a chart version that has since moved.
-fn remembered(head: &Scene, target: &Target) -> Result<Vec<Pair>, Refusal> {
+fn remembered<'a>(apps: impl Iterator<Item = &'a App>) -> Vec<Pair> {
     let mut pairs = BTreeSet::new();
-    for app in target.goal.lineage(head)?.iter().filter_map(|render| head.world.cluster.get(&render.app.reference())) {
+    for App { object: app, .. } in apps {
         let sources = |of: &Value| Fields::of(&serde_json::json!([of["source"], of["sources"]]));
         let now = sources(app.at("/spec"));
         for then in app.items("/status/history").iter().map(sources) {
@@ -55,7 +63,7 @@ fn remembered(head: &Scene, target: &Target) -> Result<Vec<Pair>, Refusal> {
             }
         }
     }
-    Ok(longest_first(pairs))
+    longest_first(pairs)
 }
 
 fn longest_first(pairs: BTreeSet<Pair>) -> Vec<Pair> {
@@ -134,22 +142,23 @@ pub fn substituted(text: &str, pairs: &[Pair]) -> Option<String> {
     })
 }
 
-pub fn changes(head: &Scene, target: &Target) -> Result<Vec<Change>, Refusal> {
-    let pairs = [pairs(target), remembered(head, target)?].concat();
-    let added = added_names(target);
-    let mut changes = Vec::new();
-    for file in editable(head, &target.goal)? {
-        if !in_chart_templates(head, &file)? {
-            changes
-                .extend(splices(&file, &pairs, &added).into_iter().map(|s| Change::new(&file, Operation::Splice(s))));
-        }
-    }
+/// A value written into a chart's template would outlive every later release, so only the history edits those.
+pub fn changes(head: &Scene, expected: &Expected) -> Result<Vec<Change>, Refusal> {
+    let inferred = expected.releases().iter().filter(|release| release.history().is_none());
+    let pairs = [pairs(&expected.wishes()), remembered(inferred.flat_map(|release| release.apps()))].concat();
+    let files = editable(head, &history::inputs(head, expected)?)?;
+    let mut changes = in_files(files.iter().filter(|file| !file.is_template), &pairs, &Shapes::of(expected).removed);
+    changes.extend(first_pin(head, expected)?);
     Ok(changes)
 }
 
-/// The files that a goal's apps read and that a pull request could change.
-pub fn editable(head: &Scene, goal: &Goal) -> Result<Vec<Arc<File>>, Refusal> {
-    let inputs = inputs(goal, head)?;
+pub fn in_files<'a>(files: impl Iterator<Item = &'a Arc<File>>, pairs: &[Pair], removed: &BTreeSet<String>) -> Vec<Change> {
+    let of = |file| splices(file, pairs, removed).into_iter().map(move |it| Change::new(file, Operation::Splice(it)));
+    files.flat_map(of).collect()
+}
+
+/// The files among `inputs` that a pull request could change.
+pub fn editable(head: &Scene, inputs: &Inputs) -> Result<Vec<Arc<File>>, Refusal> {
     let mut files = Vec::new();
     for place in &inputs.files {
         if let Some(at) = inputs.checkouts.iter().find(|at| at.holds(place) && at.branch.is_some()) {
@@ -160,46 +169,30 @@ pub fn editable(head: &Scene, goal: &Goal) -> Result<Vec<Arc<File>>, Refusal> {
     Ok(files)
 }
 
-/// A value written into a template would outlive every later release.
-pub fn in_chart_templates(head: &Scene, file: &File) -> Result<bool, Refusal> {
-    let path = format!("/{}", file.place.path);
-    for (end, _) in path.match_indices("/templates/") {
-        if head.world.git.entry(&file.at, &join(&path[..end], "Chart.yaml")?)?.is_some() {
-            return Ok(true);
+/// A HelmRelease that names no chart version takes the newest, so there is no value to replace.
+fn first_pin(head: &Scene, expected: &Expected) -> Result<Vec<Change>, Refusal> {
+    let mut changes = Vec::new();
+    for app in expected.apps() {
+        let (render, Some([now, wanted])) = (app.environment.render(head)?, &app.helm) else { continue };
+        let floats = render.app.is(Kind::HELM_RELEASE) && render.app.at("/spec/chart/spec/version").is_null();
+        let Some(parent) = render.parent.as_ref().filter(|_| floats && now["chart"] != wanted["chart"]) else { continue };
+        for (file, document) in File::declaring(head, parent, &render.app)? {
+            let (path, value) = (yaml::keys(["spec", "chart", "spec", "version"]), wanted["chart"]["version"].clone());
+            changes.push(Change::new(&file, Operation::Set { document, path, value }));
         }
     }
-    Ok(false)
+    Ok(changes)
 }
 
-/// The names of the settings that the failed release added.
-fn added_names(target: &Target) -> BTreeSet<String> {
-    let mut names = BTreeSet::new();
-    for (aspect, state) in target.aspects() {
-        for path in state.held.iter().filter(|path| aspect.running.get(path).is_none()) {
-            let is_new =
-                |depth: &usize| !aspect.running.iter().any(|(known, _)| known.0.starts_with(&path.0[..=*depth]));
-            for segment in &path.0[(0..path.0.len()).find(is_new).unwrap_or(path.0.len())..] {
-                match segment {
-                    Segment::Key(key) if key == "name" || key == "value" => break,
-                    Segment::Key(name) | Segment::Item(name) => names.insert(name.clone()),
-                    Segment::Part(name) => names.insert((*name).into()),
-                    Segment::Order => break,
-                };
-            }
-        }
-    }
-    names
-}
-
-pub fn splices(file: &Arc<File>, pairs: &[Pair], added: &BTreeSet<String>) -> Vec<Splice> {
+fn splices(file: &Arc<File>, pairs: &[Pair], added: &BTreeSet<String>) -> Vec<Splice> {
     let text = file.text.as_deref().unwrap_or_default();
     if !pairs.iter().map(|pair| &pair.failed).chain(added).any(|word| text.contains(word)) {
         return Vec::new();
     }
-    let roots = yaml::parse(text).ok().filter(|roots| roots.iter().all(|root| root.is_map() || root.is_list()));
+    let roots = Some(file.roots()).filter(|roots| !roots.is_empty() && roots.iter().all(|root| root.is_map() || root.is_list()));
     let Some(roots) = roots else { return in_text(text, 0..text.len(), pairs, file.place.path.ends_with("ml")) };
     let mut splices = Vec::new();
-    for root in &roots {
+    for root in roots {
         root.walk(&mut |node, _| {
             splices.extend(in_scalar(text, node, pairs));
             let is_added = |entry: &yaml::Entry| {
@@ -254,7 +247,7 @@ fn requoted(text: &str, node: &Node, style: Style, splice: Splice) -> Splice {
 
 /// Each place takes only the longest text that matches there, but every running text that is paired with it.
 fn in_text(text: &str, range: std::ops::Range<usize>, pairs: &[Pair], is_yaml: bool) -> Vec<Splice> {
-    let mut splices: Vec<Splice> = Vec::new();
+    let mut by_start: BTreeMap<usize, Vec<Splice>> = BTreeMap::new();
     for pair in pairs {
         for at in occurrences(&text[range.clone()], pair).map(|at| range.start + at) {
             let end = at + pair.failed.len();
@@ -265,13 +258,14 @@ fn in_text(text: &str, range: std::ops::Range<usize>, pairs: &[Pair], is_yaml: b
             let needs_quotes = is_yaml && is_value && pair.is_string && yaml::looks_typed(&pair.running);
             let splice =
                 Splice::new(at..end, if needs_quotes { format!("\"{}\"", pair.running) } else { pair.running.clone() });
-            let taken = splices
-                .iter()
+            let nearest = by_start.range(..end).next_back().into_iter().flat_map(|(_, splices)| splices);
+            let taken = nearest
+                .into_iter()
                 .any(|known| *known == splice || (known.overlaps(&splice) && known.range != splice.range));
             if !taken && !before.trim_start().starts_with('#') {
-                splices.push(splice);
+                by_start.entry(at).or_default().push(splice);
             }
         }
     }
-    splices
+    by_start.into_values().flatten().collect()
 }

@@ -10,11 +10,11 @@ use tokio::sync::OnceCell;
 use super::commands::marker;
 use super::reviews::Failure;
 use crate::config::{Config, ForgeKind};
+use crate::apps::{Cluster, World};
 use crate::forge::{Check, Conclusion, Credential, Pull, State};
 use crate::git::Repositories;
 use crate::lifecycle::{FailedValue, Marker, branch};
 use crate::model::{Checkout, CommitId, Git, Objects, Refusal, RepoUrl, Revision};
-use crate::prove::World;
 use crate::reconcile::{Mode, Session, blocking};
 use crate::relapse::{self, Standing, Suspect};
 use crate::report::{Pass, replies};
@@ -142,9 +142,9 @@ impl Round<'_> {
         let clusters = if renders { self.clusters().await } else { Arc::default() };
         let (git, tools, suspects) = (git.clone(), session.tools.clone(), suspects.clone());
         let judge = move || {
-            let worlds =
-                clusters.iter().map(|(cluster, config)| World { cluster, git: &*git, renderer: &*tools, config });
-            let found = relapse::find(&worlds.collect::<Vec<_>>(), &base, &files, &suspects)?;
+            let clusters = &Vec::from_iter(clusters.iter().map(|(objects, config)| Cluster { name: "", objects, config }));
+            let world = |config| World { clusters, unread_clusters: 0, git: &*git, renderer: &*tools, config };
+            let found = relapse::find(clusters.first().map(|first| world(first.config)), &base, &files, &suspects)?;
             let grave: Vec<_> = found.iter().filter(|it| it.suspect.standing != Standing::Cleared).collect();
             let conclusion = if grave.is_empty() { Conclusion::Success } else { Conclusion::Warning };
             let (title, summary) = replies::check(&grave);

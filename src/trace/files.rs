@@ -50,6 +50,12 @@ impl<'a> Files<'a> {
         Ok(())
     }
 
+    /// The commit id that a render is told. It is the same for every version of a branch, so that a field which
+    /// follows the commit id is never taken for a part of a release.
+    pub fn revision(&self) -> &str {
+        self.mounts.first().map_or(&self.at.commit.0, |mount| &mount.checkout.head.0)
+    }
+
     pub fn parts(&self) -> usize {
         self.mounts.len()
     }

@@ -1,5 +1,6 @@
 //! Reads YAML as Kubernetes does, and edits it byte for byte.
 
+mod align;
 mod edit;
 mod emit;
 mod encoding;
@@ -15,6 +16,7 @@ mod tests;
 mod tree;
 mod undo;
 
+pub use align::{align, label_of_new, labels};
 pub use edit::{Step, get, keys, remove, replace_string, set};
 pub use emit::to_string;
 pub use encoding::{decode, encode_like};
@@ -24,7 +26,7 @@ pub use load::{documents, own_documents};
 pub use scalar::{looks_typed, resolve};
 pub use splice::{Splice, apply, line_start, newline, next_line};
 pub use tree::{Body, Entry, Node, Style, parse};
-pub use undo::undo_keys;
+pub use undo::{rewrite, undo_keys};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {problem}")]

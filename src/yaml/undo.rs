@@ -1,9 +1,12 @@
 //! Taking a release back key by key: from HEAD towards the last good text, where HEAD still holds the bad one.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
+use serde_json::Value;
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
+use super::align::align;
 use super::edit::{insert, lifted, remove, written};
 use super::hunks::{Undo, undo_lines};
 use super::splice::{Splice, column, laid_out, line_start, newline, next_line};
@@ -15,18 +18,17 @@ pub fn undo_keys(head: &str, bad: &str, good: &str) -> Option<Vec<Undo>> {
     if !now.iter().all(|root| root.is_map() || root.is_list()) {
         return None;
     }
-    let name = |root: &Node| format!("{:?}", [root.text(&["kind"]), root.text(&["metadata", "name"])]);
-    let names = |roots: &[Node]| roots.iter().map(name).collect::<Vec<_>>();
-    let (in_bad, in_good) = (align(&names(&now), &names(&failed)), align(&names(&now), &names(&running)));
+    let names = |roots: &[Node]| roots.iter().map(|root| [root.text(&["kind"]), root.text(&["metadata", "name"])].map(|it| it.map(str::to_owned))).collect::<Vec<_>>();
+    let (in_bad, bad_in_good) = (documents(&names(&now), &names(&failed)), documents(&names(&failed), &names(&running)));
     let texts = Texts { head, bad, good };
     let mut undos = Vec::new();
     for (index, root) in now.iter().enumerate() {
-        let Some(failed) = in_bad[index].map(|at| &failed[at]) else { continue };
-        match in_good[index].map(|at| &running[at]) {
+        let Some((failed, in_good)) = in_bad[index].map(|at| (&failed[at], bad_in_good[at])) else { continue };
+        match in_good.map(|at| &running[at]) {
             Some(running) if !running.entries().is_empty() && running.is_map() == root.is_map() => {
                 undos.extend(texts.children(root, failed, Some(running)));
             }
-            _ if now.len() == 1 => {
+            _ if now.len() == 1 && running.len() <= 1 && (running.is_empty() || in_good.is_some()) => {
                 // Without these an object is broken rather than gone.
                 let is_frame = |entry: &&Entry| ["apiVersion", "kind", "metadata"].contains(&&*entry.key);
                 let frame: Vec<_> = root.entries().iter().filter(is_frame).map(Entry::span).collect();
@@ -35,10 +37,51 @@ pub fn undo_keys(head: &str, bad: &str, good: &str) -> Option<Vec<Undo>> {
                 };
                 undos.extend(texts.children(root, failed, None).into_iter().filter(is_content));
             }
+            None if root.value() == failed.value() => undos.push(Splice::new(document(head, &now, index), "").into()),
             _ => {}
         }
     }
+    for index in (0..running.len()).filter(|index| !bad_in_good.contains(&Some(*index))) {
+        let is_back = names(&now).contains(&names(&running)[index]) && running[index].text(&["kind"]).is_some();
+        let next = (0..now.len()).find(|at| in_bad[*at].and_then(|at| bad_in_good[at]).is_some_and(|at| at > index));
+        let span = document(good, &running, index);
+        let text = good[span].trim_start_matches(['-', '\r', '\n']).trim_end_matches(['\r', '\n']).trim_end_matches("---");
+        let (text, end) = (laid_out(text.lines(), 0, newline(head)), newline(head));
+        let splice = match next.map(|at| start_of_document(head, &now[at])) {
+            Some(at) => Splice::new(at..at, format!("{text}{end}---{end}")),
+            None if now.is_empty() => Splice::new(head.len()..head.len(), format!("{text}{end}")),
+            None => Splice::new(head.len()..head.len(), format!("---{end}{text}{end}")),
+        };
+        undos.extend((!is_back && running[index].is_map()).then(|| splice.into()));
+    }
     Some(undos)
+}
+
+/// What gives `node` this value, in the style that it has.
+pub fn rewrite(text: &str, node: &Node, value: &Value) -> Vec<Undo> {
+    let good = super::to_string(value);
+    let roots = parse(&good).unwrap_or_default();
+    roots.first().map(|root| Texts { head: text, bad: text, good: &good }.children(node, node, Some(root))).unwrap_or_default()
+}
+
+/// Just past the separator before a document, so with the comments above it.
+fn start_of_document(text: &str, root: &Node) -> usize {
+    let before = &text[..line_start(text, root.span.start)];
+    let separator = before.rfind("\n---").map(|at| at + 1).or(before.starts_with("---").then_some(0));
+    separator.map_or(before.len(), |at| next_line(text, at))
+}
+
+/// A document with one of its separators: the one before it, or for the first, the one after it.
+fn document(text: &str, roots: &[Node], index: usize) -> Range<usize> {
+    let start = start_of_document(text, &roots[index]);
+    match (index, roots.get(index + 1)) {
+        (0, Some(next)) => start..start_of_document(text, next),
+        (0, None) => start..text.len(),
+        (_, next) => {
+            let separator = |start: usize| line_start(text, start.saturating_sub(1));
+            separator(start)..next.map_or(text.len(), |next| separator(start_of_document(text, next)))
+        }
+    }
 }
 
 struct Texts<'a> {
@@ -53,7 +96,13 @@ impl Texts<'_> {
         if good.is_none() && [head, bad].iter().all(|node| matches!(node.body, Body::Scalar(_, Style::Block))) {
             return self.block(head, bad, None);
         }
-        let (in_bad, in_good) = (pairs(head, Some(bad)), pairs(head, good));
+        let (in_bad, bad_in_good, direct) = (pairs(head, Some(bad)), pairs(bad, good), pairs(head, good));
+        // An entry that came later is Good's own only if the release had removed just that.
+        let is_back = |index: usize| {
+            let is_same = |at: &usize| head.is_map() || good.is_some_and(|good| is_one_item(&head.entries()[index].value, &good.entries()[*at].value));
+            direct[index].filter(|at| !bad_in_good.contains(&Some(*at))).filter(is_same)
+        };
+        let in_good: Vec<_> = (0..in_bad.len()).map(|index| in_bad[index].map_or_else(|| is_back(index), |at| bad_in_good[at])).collect();
         let mut undos = Vec::new();
         let mut kept_before = false;
         for (index, entry) in head.entries().iter().enumerate() {
@@ -73,7 +122,7 @@ impl Texts<'_> {
         let Some(good) = good else { return undos };
 
         let in_head: HashMap<_, _> = in_good.iter().enumerate().filter_map(|(ours, at)| Some(((*at)?, ours))).collect();
-        let still_in_bad: HashSet<_> = pairs(bad, Some(good)).into_iter().flatten().collect();
+        let still_in_bad: HashSet<_> = bad_in_good.iter().flatten().copied().collect();
         let mut after = None;
         for index in 0..good.entries().len() {
             after = in_head.get(&index).copied().or(after);
@@ -149,11 +198,12 @@ fn shift(undos: &mut [Undo], by: usize) {
     }
 }
 
-/// For each entry of `ours`, the entry of `theirs` that it is a version of.
+/// For each entry of `ours`, the entry of `theirs` that it is a version of. An item that has moved is none, so that it
+/// is taken out and put back.
 fn pairs(ours: &Node, theirs: Option<&Node>) -> Vec<Option<usize>> {
-    let identities = |node: &Node| node.entries().iter().map(|entry| identity(&entry.value)).collect::<Vec<_>>();
+    let values = |node: &Node| node.entries().iter().map(|entry| entry.value.value()).collect::<Vec<_>>();
     match theirs {
-        Some(theirs) if ours.is_list() && theirs.is_list() => align(&identities(ours), &identities(theirs)),
+        Some(theirs) if ours.is_list() && theirs.is_list() => in_order(align("containers", &values(ours), &values(theirs))),
         Some(theirs) if ours.is_map() && theirs.is_map() => {
             let places: HashMap<_, _> = theirs.entries().iter().enumerate().map(|(at, e)| (&e.key, at)).collect();
             ours.entries().iter().map(|entry| places.get(&entry.key).copied()).collect()
@@ -162,17 +212,27 @@ fn pairs(ours: &Node, theirs: Option<&Node>) -> Vec<Option<usize>> {
     }
 }
 
-fn identity(item: &Node) -> String {
-    let named = ["name", "path", "key", "id"].iter().find_map(|key| Some(format!("{key} {}", item.text(&[key])?)));
-    named.unwrap_or_else(|| item.value().to_string())
+fn in_order(mut pairs: Vec<Option<usize>>) -> Vec<Option<usize>> {
+    let found: Vec<_> = pairs.iter().flatten().copied().collect();
+    let mut sorted = found.clone();
+    sorted.sort_unstable();
+    let unmoved = capture_diff_slices(Algorithm::Myers, &found, &sorted).into_iter().filter(|it| it.tag() == DiffTag::Equal);
+    let unmoved: HashSet<_> = unmoved.flat_map(|it| &found[it.old_range()]).collect();
+    pairs.iter_mut().for_each(|pair| *pair = pair.filter(|at| unmoved.contains(at)));
+    pairs
 }
 
-/// Pairs equal names in order, and what lies between them by position.
-fn align(ours: &[String], theirs: &[String]) -> Vec<Option<usize>> {
+fn is_one_item(ours: &Node, theirs: &Node) -> bool {
+    ours.text(&["name"]).map_or_else(|| ours.value() == theirs.value(), |name| theirs.text(&["name"]) == Some(name))
+}
+
+/// Pairs documents by kind and name wherever they stand, and then a renamed one with the next of its kind.
+fn documents(ours: &[[Option<String>; 2]], theirs: &[[Option<String>; 2]]) -> Vec<Option<usize>> {
     let mut paired = vec![None; ours.len()];
-    for operation in capture_diff_slices(Algorithm::Myers, ours, theirs) {
-        if matches!(operation.tag(), DiffTag::Equal | DiffTag::Replace) {
-            operation.old_range().zip(operation.new_range()).for_each(|(left, right)| paired[left] = Some(right));
+    for parts in [2, 1] {
+        for index in 0..ours.len() {
+            let is_free = |at: &usize| ours[index][..parts] == theirs[*at][..parts] && !paired.contains(&Some(*at));
+            paired[index] = paired[index].or_else(|| (0..theirs.len()).find(is_free));
         }
     }
     paired

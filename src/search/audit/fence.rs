@@ -5,9 +5,9 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::apps::World;
 use crate::model::text::code;
 use crate::model::{Bytes, Checkout, Code, Commit, CommitId, EntryKind, Git, Refusal, RepoUrl, Revision};
-use crate::prove::World;
 use crate::trace::{Download, Job, Output, Renderer};
 
 #[derive(Debug, Clone, PartialEq)]

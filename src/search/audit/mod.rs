@@ -4,22 +4,23 @@
 //! real revert, without the history, which knows nothing of a probe.
 
 mod fence;
-mod pins;
 mod probe;
+mod versions;
 
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::change::{Change, overlay};
-use super::draft::Draft;
-use super::{diagnose, goal, settle};
+use super::draft::{Draft, one_branch};
+use super::{diagnose, shared};
+use crate::apps::{App, Scene, Surveys, Version, World};
+use crate::config::RevertScope;
 use crate::detect::Subject;
-use crate::manifest::Fields;
-use crate::model::text::{code, list};
-use crate::model::{Checkout, Code, Image, Kind, Object, ObjectRef, Refusal, RepoUrl, Warning, images};
-use crate::prove::readers::Surveys;
-use crate::prove::{Aspect, Goal, Part, Scene, Target, World};
+use crate::model::text::code;
+use crate::model::{Code, Concern, Image, Kind, Object, ObjectRef, Refusal, RepoUrl, Warning, contained, images};
+use crate::release::{self, Expected, Found, Pods, Release};
 use fence::{Fence, Source};
+use probe::Probe;
 
 /// Whether trueup may propose an edit to a repository.
 pub type Permission<'a> = &'a (dyn Fn(&RepoUrl) -> Result<(), Refusal> + Sync);
@@ -56,18 +57,27 @@ pub enum Way {
     Pin,
 }
 
-/// One answer for each subject, in order. `done` is told of each. Blocks while the tools run.
+/// What an audit found for one workload.
+#[derive(Debug, Clone, Default)]
+pub struct Report {
+    pub images: Vec<Audited>,
+    /// Where an override of trueup's holds it at an earlier version.
+    pub pins: Vec<Line>,
+}
+
+/// One answer for each subject of a cluster, in order. `done` is told of each. Blocks while the tools run.
 pub fn audit(
     world: &World,
+    cluster: usize,
     subjects: &[Subject],
     may_edit: Permission,
     done: &(dyn Fn(&ObjectRef) + Sync),
-) -> Vec<Result<Vec<Audited>, Refusal>> {
+) -> Vec<Result<Report, Refusal>> {
     let surveys = Surveys::default();
     let one = |subject: &Subject| {
         let fence = Fence::new(*world);
         let head = Scene::head(fence.world());
-        let found = Auditor::new(&head, &fence, &surveys, subject).and_then(|auditor| auditor.images(may_edit));
+        let found = contained(|| Auditor::new(&head, &fence, &surveys, cluster, subject)?.report(may_edit));
         done(&subject.workload);
         found
     };
@@ -78,8 +88,9 @@ struct Auditor<'a> {
     head: &'a Scene<'a>,
     fence: &'a Fence<'a>,
     surveys: &'a Surveys,
-    /// Without aspects.
-    goal: Goal,
+    app: App,
+    /// The HelmRelease, or the first of `live`.
+    subject: ObjectRef,
     /// The objects that declare the pods.
     live: Vec<Object>,
     /// The charts, files and repositories that the app is rendered from.
@@ -87,12 +98,12 @@ struct Auditor<'a> {
 }
 
 impl<'a> Auditor<'a> {
-    fn new(head: &'a Scene<'a>, fence: &'a Fence<'a>, surveys: &'a Surveys, of: &Subject) -> Result<Self, Refusal> {
+    fn new(head: &'a Scene<'a>, fence: &'a Fence<'a>, surveys: &'a Surveys, cluster: usize, of: &Subject) -> Result<Self, Refusal> {
         let mut live = of.declared.clone()?;
-        let release = head.world.cluster.get(&of.workload).filter(|workload| workload.is(Kind::HELM_RELEASE));
+        let release = head.world.clusters[cluster].objects.get(&of.workload).filter(|it| it.is(Kind::HELM_RELEASE));
         let (app, subject) = match (release, live.first()) {
-            (Some(release), _) => (release.clone(), release.reference()),
-            (None, Some(subject)) => (goal::app_of(head, subject)?, subject.reference()),
+            (Some(release), _) => (head.world.app(cluster, release), release.reference()),
+            (None, Some(subject)) => (release::app_of(head, cluster, subject)?, subject.reference()),
             (None, None) => return Err(no_pods(&of.workload)),
         };
         let render = head.render(&app)?;
@@ -103,12 +114,17 @@ impl<'a> Auditor<'a> {
                 |object: &&Object| object.pod_template().is_some() && object.annotation("helm.sh/hook").is_none();
             live.extend(rendered.iter().filter(stays).cloned());
         }
-        let goal = Goal { app, subject, aspects: Vec::new() };
-        Ok(Self { head, fence, surveys, goal, live, sources: fence.sources() })
+        Ok(Self { head, fence, surveys, app, subject, live, sources: fence.sources() })
+    }
+
+    fn report(&self, may_edit: Permission) -> Result<Report, Refusal> {
+        let pins = super::pins::of(self.head, &self.app, &self.subject)?;
+        let pins = pins.iter().map(|(file, offset)| probe::line(file, *offset)).collect();
+        Ok(Report { images: self.images(may_edit)?, pins })
     }
 
     fn images(&self, may_edit: Permission) -> Result<Vec<Audited>, Refusal> {
-        let render = self.head.render(&self.goal.app)?;
+        let render = self.head.render(&self.app)?;
         let mut all: Vec<Audited> = Vec::new();
         for live in &self.live {
             let object = live.reference();
@@ -140,73 +156,63 @@ impl<'a> Auditor<'a> {
 
     /// Fills in the lines and the warnings as it finds them.
     fn follow(&self, live: &Object, container: &str, audited: &mut Audited) -> Result<Way, Refusal> {
-        let head = self.head;
-        let image = audited.image.clone();
-        let render = head.render(&self.goal.app)?;
-        let declared = render.find(&head.world, &audited.object)?.and_then(Object::pod_template);
+        let (head, app) = (self.head, &self.app);
+        let (image, object) = (audited.image.clone(), audited.object.clone());
+        let render = head.render(app)?;
+        let declared = render.find(&head.world, &object)?.and_then(Object::pod_template);
         let running = live.pod_template().and_then(|template| images(template).find(|(name, _)| *name == container));
         let running = running.map_or(&*image, |(_, running)| running);
-        let pose = |template, failed: &str, running: &str| Goal {
-            aspects: vec![probe::aspect(&audited.object, template, container, failed, running)],
-            ..self.goal.clone()
-        };
-        let template = declared.or(live.pod_template()).ok_or_else(|| no_pods(&audited.object))?;
+        let template = declared.or(live.pod_template()).ok_or_else(|| no_pods(&object))?;
         if declared.is_none() || running != image {
-            let goal = pose(template, running, &probe::versions(running)[0]);
-            match diagnose::not_held(head, &goal) {
-                // Helm may run an older chart of a range, which no commit shows.
-                Err(refusal) if refusal.code == Code::NotInGit && self.is_release() && declared.is_some() => {}
-                Err(refusal) => return Err(refusal),
-                Ok(_) => {}
+            // The image that runs is posed as a failed one, to ask whether git ever had it.
+            let [failed, running_side] = [running, &probe::versions(running)[0]].map(|it| probe::with_image(template, container, it));
+            let (subject, workload) = (object.clone(), object.clone());
+            let pods = Pods { app: app.clone(), subject, workload, running: &running_side, failed: &failed, configs: &[] };
+            // Helm may run an older chart of a range, which no commit shows.
+            if let Found::NotInGit(_, wishes) = pods.find(head)? {
+                let refusal = diagnose::not_in_git(head, app, &object, &wishes)?;
+                if !(refusal.code == Code::NotInGit && self.is_release() && declared.is_some()) {
+                    return Err(refusal);
+                }
             }
             let text = format!("The cluster has {}, and git declares {}.", code(running), code(&image));
-            audited.warnings.push(Warning { code: "out-of-sync", text });
+            audited.warnings.push(Warning::new(Concern::OutOfSync, text).about([&object]));
         }
         if let Image { tag: None | Some("latest"), digest: None, .. } = Image::parse(&image) {
             let text = format!("{} names no fixed version. A new push to it leaves no commit to revert.", code(&image));
-            audited.warnings.push(Warning { code: "floating-tag", text });
+            audited.warnings.push(Warning::new(Concern::FloatingTag, text).about([&object]));
         }
 
-        let mut first = None;
-        for version in probe::versions(&image) {
-            let target = Target::calibrate(pose(template, &image, &version), head)?;
-            if let Some(refusal) = diagnose::overridden(head, &target)? {
+        let probes = probe::versions(&image).into_iter();
+        let probes: Vec<_> = probes.map(|version| Probe { app, object: &object, container, image: &image, version }).collect();
+        for probe in &probes {
+            if let Some(refusal) = diagnose::overridden(head, app, &probe.wishes())? {
                 return Err(refusal);
             }
-            if let Some(changes) = self.fence.closed(|| probe::find(head, &target))? {
+            if let Some(changes) = self.fence.closed(|| probe.find(head))? {
                 audited.lines = probe::lines(&changes);
-                return self.prove(&audited.object, changes, &mut audited.warnings);
+                return self.prove(&object, changes, &mut audited.warnings);
             }
-            first.get_or_insert(target);
         }
-        let target = first.ok_or_else(|| no_pods(&audited.object))?;
-        if diagnose::in_cluster(head, &target)?.is_none()
-            && let Some(lines) = pins::find(self, &target.goal, &image)?
+        let wishes = probes.first().map(Probe::wishes).unwrap_or_default();
+        if diagnose::in_cluster(head, app, &wishes)?.is_none()
+            && let Some(lines) = versions::find(self, &image)?
         {
             audited.lines = lines;
             return Ok(Way::Pin);
         }
-        Err(diagnose::no_edit(head, &target)?)
+        Err(diagnose::no_edit(head, app, &wishes)?)
     }
 
     /// Proves the revert of a release that changed just these lines, with all else that they set in its pods.
     fn prove(&self, object: &ObjectRef, changes: Vec<Change>, warnings: &mut Vec<Warning>) -> Result<Way, Refusal> {
-        let head = self.head;
-        let base = one_branch(&changes)?;
+        let (head, base) = (self.head, one_branch(&changes)?);
         let files = overlay(&changes).unwrap_or_default();
-        let probed = head.with(files.clone());
-        let mut goal = self.goal.clone();
-        for pods in self.live.iter().map(Object::reference) {
-            let read = |scene: &Scene| -> Result<Option<Fields>, Refusal> {
-                Ok(scene.render(&goal.app)?.find(&head.world, &pods)?.map(|found| Part::Template.of(found)))
-            };
-            let sides =
-                read(&probed)?.zip(read(head)?).filter(|(running, failed)| pods == *object || running != failed);
-            goal.aspects.extend(sides.map(|(running, failed)| Aspect::new(pods, Part::Template, running, failed)));
-        }
-        let target = Target::calibrate(goal, head)?;
-        let draft = Draft { target, history: None, base, changes, unknown_values: None, renders: 0 };
-        let proof = settle::settle(head, &[&draft], self.surveys)?;
+        let others = self.live.iter().map(Object::reference).filter(|other| other != object);
+        let sides = [Version { overlay: files.clone(), ..Version::default() }, Version::default()];
+        let release = Release::between(head, &self.app, [object.clone()].into_iter().chain(others).collect(), sides)?;
+        let expected = Expected::new(head, vec![release], RevertScope::Workload, &[])?;
+        let proof = shared::prove(head, &[&Draft { expected, base, changes }], self.surveys)?;
         let revert = proof.revert();
         warnings.extend(revert.findings.warnings.iter().cloned());
         let is_edited = |place| revert.files.iter().any(|file| revert.base.place(&file.path) == place);
@@ -214,21 +220,7 @@ impl<'a> Auditor<'a> {
     }
 
     fn is_release(&self) -> bool {
-        self.goal.subject.is(Kind::HELM_RELEASE)
-    }
-}
-
-fn one_branch(changes: &[Change]) -> Result<Checkout, Refusal> {
-    match changes {
-        [first, rest @ ..] if rest.iter().all(|change| change.file.at == first.file.at) => Ok(first.file.at.clone()),
-        _ => Err(Refusal::new(
-            Code::NoEditFound,
-            format!(
-                "the version is set on more than one branch, so no one pull request can hold its revert: {}",
-                list(changes.iter().map(|change| format!("{} of {}", change.file.place.path, change.file.at.repo)))
-            ),
-            "Keep the parts of the version on one branch.",
-        )),
+        self.subject.is(Kind::HELM_RELEASE)
     }
 }
 

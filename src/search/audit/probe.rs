@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Line;
-use crate::manifest::Fields;
+use crate::apps::{App, Scene};
+use crate::manifest::{Difference, diff};
 use crate::model::text::code;
-use crate::model::{Code, Image, Json, ObjectRef, Refusal};
-use crate::prove::{Aspect, Part, Scene, Target};
-use crate::search::change::{Change, File, Operation};
-use crate::search::solve::Solver;
+use crate::model::{Code, Image, Object, ObjectRef, Refusal, images, set_image};
+use crate::search::change::{Change, File};
+use crate::search::solve::{Score, Solver};
 use crate::search::values;
 
 /// The probes to try in turn, at least one. Git may set only one of a tag and a digest.
@@ -35,49 +35,51 @@ fn next(version: &str) -> String {
     }
 }
 
-/// One container's image going from `running` to `failed`. The rest of the template is left free, because the same
-/// line often sets a label, a checksum or a second container.
-pub fn aspect(object: &ObjectRef, template: &Value, container: &str, failed: &str, running: &str) -> Aspect {
-    let with = |image: &str| {
-        let mut template = template.clone();
-        for list in ["/spec/initContainers", "/spec/containers"] {
-            let items = template.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
-            items.filter(|item| item.text("/name") == Some(container)).for_each(|item| item["image"] = image.into());
-        }
-        Fields::of_template(&template)
-    };
-    let mut aspect = Aspect::new(object.clone(), Part::Template, with(running), with(failed));
-    let paths = aspect.failed.iter().map(|(path, _)| path);
-    aspect.ignored = paths.filter(|path| path.image().is_none() || path.item() != Some(container)).cloned().collect();
-    aspect
+pub fn with_image(template: &Value, container: &str, image: &str) -> Value {
+    let mut template = template.clone();
+    set_image(&mut template, container, image);
+    template
 }
 
-/// The fewest changes that render the probe. A chart's templates come last, as only the history edits those.
-pub fn find(head: &Scene, target: &Target) -> Result<Option<Vec<Change>>, Refusal> {
-    let solver = Solver::new(head, target, None);
-    let mut found = solver.solve(&values::changes(head, target)?);
-    if found.is_none() {
-        let (pairs, mut changes) = (values::pairs(target), Vec::new());
-        for file in values::editable(head, &target.goal)? {
-            if values::in_chart_templates(head, &file)? {
-                let splices = values::splices(&file, &pairs, &BTreeSet::new());
-                changes.extend(splices.into_iter().map(|splice| Change::new(&file, Operation::Splice(splice))));
-            }
-        }
-        found = solver.solve(&changes);
+/// One container's image going to a made-up version.
+pub struct Probe<'a> {
+    pub app: &'a App,
+    pub object: &'a ObjectRef,
+    pub container: &'a str,
+    pub image: &'a str,
+    pub version: String,
+}
+
+impl Probe<'_> {
+    pub fn wishes(&self) -> Vec<Difference> {
+        let pods = |image: &str| json!({"containers": [{"name": self.container, "image": image}]});
+        diff(&pods(self.image), &pods(&self.version))
     }
-    match solver.trouble() {
-        Some(trouble) => Err(trouble),
-        None if found.is_none() && solver.is_exhausted() => Err(Refusal::new(
-            Code::LimitExceeded,
-            format!(
-                "{} renders found no line for {}",
-                head.world.config.revert.max_renders,
-                code(&target.goal.subject)
-            ),
-            "Raise `revert.max_renders`.",
-        )),
-        None => Ok(found),
+
+    /// The fewest changes that render the probe. The rest of the render is left free, because the same line often sets
+    /// a label, a checksum or a second container. A chart's templates come last, as only the history edits those.
+    pub fn find(&self, head: &Scene) -> Result<Option<Vec<Change>>, Refusal> {
+        let judge = |scene: &Scene| {
+            let render = scene.render(self.app)?;
+            let template = render.find(&scene.world, self.object)?.and_then(Object::pod_template);
+            let image = template.and_then(|it| images(it).find(|(name, _)| *name == self.container)).map(|(_, it)| it);
+            let (is_missing, is_right) = (image == Some(self.image), image == Some(&self.version));
+            Ok(Score { missing: is_missing.into(), astray: (!is_missing && !is_right).into(), ..Score::default() })
+        };
+        let (solver, pairs) = (Solver::new(head, &judge, self.wishes()), values::pairs(&self.wishes()));
+        let files = values::editable(head, &head.render(self.app)?.all_inputs())?;
+        let found = [false, true].into_iter().find_map(|in_templates| {
+            solver.solve(&values::in_files(files.iter().filter(|it| it.is_template == in_templates), &pairs, &BTreeSet::new()))
+        });
+        match solver.trouble() {
+            Some(trouble) => Err(trouble),
+            None if found.is_none() && solver.is_exhausted() => Err(Refusal::new(
+                Code::LimitExceeded,
+                format!("{} renders found no line for {}", head.world.config.revert.max_renders, code(self.object)),
+                "Raise `revert.max_renders`.",
+            )),
+            None => Ok(found.map(|solution| solution.changes)),
+        }
     }
 }
 

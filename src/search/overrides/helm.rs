@@ -7,16 +7,16 @@ use regex::Regex;
 use serde_json::{Map, Value, json};
 
 use super::Site;
-use crate::model::{Json, Kind, Object, Place, Refusal, file_name, join, parent};
-use crate::prove::{Scene, Target, release};
+use crate::apps::{Scene, helm_release, is_template};
+use crate::model::{Image, Json, Kind, Object, Place, Refusal, file_name, join, parent};
 use crate::search::change::{Change, File, Operation};
-use crate::search::history::{inputs, is_template};
+use crate::search::values::editable;
 use crate::trace::Layout;
 use crate::yaml::{self, Step};
 
 pub fn propose(site: &Site, value_files: &[Place]) -> Result<Vec<Vec<Change>>, Refusal> {
     let (before, mut homes) = (site.before, Vec::new());
-    let defaults = release::git_chart(before).and_then(|chart| join(&chart.path, "values.yaml").ok());
+    let defaults = helm_release::git_chart(before).and_then(|chart| join(&chart.path, "values.yaml").ok());
     for place in value_files.iter().rev().filter(|file| defaults.as_ref() != Some(&file.path)) {
         homes.extend(site.own(before, place)?.map(|file| (file, 0, Vec::new())));
     }
@@ -70,16 +70,20 @@ fn values_patch(file: &Arc<File>, release: &Object, (keys, value): &Setting) -> 
 
 /// Alternative sets of values that may do what the shared edit does.
 fn settings(site: &Site) -> Result<Vec<Vec<Setting>>, Refusal> {
-    let Site { head, shared, target, before, after, .. } = *site;
+    let Site { head, shared, expected, before, after, .. } = *site;
     let load = |scene: &Scene, file: &Place| -> Result<Value, Refusal> {
         Ok(yaml::documents(&scene.read(before, file)?.unwrap_or_default())
             .unwrap_or_default()
             .pop()
             .unwrap_or_default())
     };
-    let chart = release::git_chart(before);
+    let chart = helm_release::git_chart(before);
     let (mut copied, mut guessed) = (Vec::new(), Vec::new());
-    for file in shared.overlay.keys().filter(|file| before.inputs.files.contains(file) && !is_template(&file.path)) {
+    for file in shared.version.overlay.keys().filter(|file| before.inputs.files.contains(file)) {
+        let at = before.inputs.checkouts.iter().find(|at| at.holds(file));
+        if at.map(|at| is_template(head.world.git, at, &file.path)).transpose()? == Some(true) {
+            continue;
+        }
         // A subchart's values stand under its name or alias in the parent's.
         let beside = |name| Ok::<_, Refusal>(Place { path: join(parent(&file.path), name)?, ..file.clone() });
         let mut prefixes = vec![Vec::new()];
@@ -93,7 +97,7 @@ fn settings(site: &Site) -> Result<Vec<Vec<Setting>>, Refusal> {
         }
         for prefix in prefixes {
             if file_name(&file.path) == "Chart.yaml" {
-                let keys = version_keys(head, target, parent(&file.path), &load(head, &beside("values.yaml")?)?)?;
+                let keys = version_keys(site, parent(&file.path), &load(head, &beside("values.yaml")?)?)?;
                 let version = yaml::parse(&String::from_utf8_lossy(&shared.read(before, file)?.unwrap_or_default()))
                     .unwrap_or_default();
                 let version = version.first().and_then(|root| root.text(&["appVersion"])).map(str::to_owned);
@@ -104,16 +108,10 @@ fn settings(site: &Site) -> Result<Vec<Vec<Setting>>, Refusal> {
         }
     }
     if before.app.is(Kind::HELM_RELEASE) {
-        differing(&release::values(head, before)?, &release::values(shared, after)?, Vec::new(), &mut copied);
+        differing(&helm_release::values(head, before)?, &helm_release::values(shared, after)?, Vec::new(), &mut copied);
     }
 
-    let tags = target.aspects().flat_map(|(aspect, state)| {
-        state
-            .held
-            .iter()
-            .filter(|path| path.to_string().ends_with("(tag)"))
-            .filter_map(|path| aspect.running.text(path))
-    });
+    let tags = expected.images().into_iter().filter_map(|it| Some(Image::parse(&it.running?).tag?.to_owned()));
     let tags: BTreeSet<_> = tags.map(Some).chain([None]).collect();
     let with = |tag: &Option<String>| {
         let guesses = guessed
@@ -128,8 +126,7 @@ fn settings(site: &Site) -> Result<Vec<Vec<Setting>>, Refusal> {
 
 /// The values that a chart may prefer to its `appVersion`.
 fn version_keys(
-    head: &Scene,
-    target: &Target,
+    site: &Site,
     chart: &str,
     defaults: &Value,
 ) -> Result<BTreeSet<Vec<String>>, Refusal> {
@@ -140,10 +137,8 @@ fn version_keys(
     let is_version = |key: &String| ["tag", "version"].iter().any(|word| key.to_lowercase().ends_with(word));
     let unset = unset.into_iter().filter(|(_, value)| value.is_null() || value == "").map(|(path, _)| path);
     keys.extend(unset.filter(|path| path.last().is_some_and(is_version)));
-    let inputs = inputs(&target.goal, head)?;
-    for file in inputs.files.iter().filter(|file| file.path.starts_with(chart) && is_template(&file.path)) {
-        let Some(at) = inputs.checkouts.iter().find(|at| at.holds(file)) else { continue };
-        let text = File::read(head.world.git, at, &file.path)?.text.clone().unwrap_or_default();
+    let files = editable(site.head, &site.before.inputs)?;
+    for text in files.iter().filter(|it| it.is_template && it.place.path.starts_with(chart)).filter_map(|it| it.text.as_ref()) {
         let mentions = text
             .lines()
             .filter(|line| line.contains("AppVersion"))

@@ -1,12 +1,15 @@
-//! Overrides that Kustomize applies: images, generators and patches, in a kustomization or in the app's manifest.
+//! Overrides that Kustomize applies: images and patches, in a kustomization or in the app's manifest.
 
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
 use super::Site;
+use super::patch::{self, Lists};
+use crate::apps::{Manifests, VARIES};
 use crate::model::{Image, ImageChange, Json, Kind, Object, Place, Refusal};
 use crate::search::change::{Change, File, Operation};
+use crate::release::references::walk_mut;
 use crate::yaml::{self, Step};
 
 /// What does the shared edit's work.
@@ -14,10 +17,8 @@ use crate::yaml::{self, Step};
 struct Overrides {
     /// The running and the failed one.
     images: Vec<(String, String)>,
-    generators: Vec<Value>,
-    /// For all but the images.
-    small_patches: Vec<Value>,
-    whole_patches: Vec<Value>,
+    /// The best first: by name and for all but the images, then for the images too, and then with whole lists.
+    patches: [Vec<Value>; 3],
 }
 
 /// A mapping that takes `images` and `patches`.
@@ -28,19 +29,14 @@ struct Home<'a> {
     content: &'a Value,
 }
 
-pub fn propose(
-    site: &Site,
-    kustomization: Option<&Place>,
-    wanted: &dyn Fn(&Object) -> bool,
-) -> Result<Vec<Vec<Change>>, Refusal> {
+pub fn propose(site: &Site, kustomization: Option<&Place>) -> Result<Vec<Vec<Change>>, Refusal> {
     let (app, mut attempts) = (&site.before.app, Vec::new());
     let text = kustomization.map(|place| site.head.read(site.before, place)).transpose()?.flatten();
     let content = yaml::documents(&text.unwrap_or_default()).unwrap_or_default().pop().unwrap_or_default();
-    let found = Overrides::find(site, &content, wanted)?;
+    let found = Overrides::find(site, &content)?;
     if let Some(file) = kustomization.map(|place| site.own(site.before, place)).transpose()?.flatten() {
         let home = Home { file: &file, document: 0, path: Vec::new(), content: &content };
-        let generators = home.append_all("configMapGenerator", &found.generators);
-        attempts.extend(home.attempts(&found, Home::image).map(|rest| [generators.clone(), rest].concat()));
+        attempts.extend(home.attempts(&found, Home::image));
     }
     for (file, document) in site.manifests()? {
         if app.is(Kind::KUSTOMIZATION) {
@@ -57,66 +53,59 @@ pub fn propose(
 }
 
 impl Overrides {
-    fn find(site: &Site, kustomization: &Value, wanted: &dyn Fn(&Object) -> bool) -> Result<Self, Refusal> {
-        // A kustomization's patches and generators run before its own prefix and suffix are added.
-        let inner_name = |name: &str| {
-            let name = name.strip_prefix(kustomization.text("/namePrefix").unwrap_or_default()).unwrap_or(name);
-            name.strip_suffix(kustomization.text("/nameSuffix").unwrap_or_default()).unwrap_or(name).to_owned()
+    fn find(site: &Site, kustomization: &Value) -> Result<Self, Refusal> {
+        let (app, mut found) = (site.app, Self::default());
+        let shared = Manifests::new(site.after.objects(&site.head.world)?, &app.noise);
+        let declared = app.declares.iter().map(|name| (app.head.get(name), shared.get(name)));
+        let pairs = app.pairs().into_iter().chain(declared.filter(|(now, wanted)| now != wanted));
+        // A kustomization's patches run before its own prefix and suffix are added to names and references.
+        let [prefix, suffix] = ["/namePrefix", "/nameSuffix"].map(|key| kustomization.text(key).unwrap_or_default());
+        let is_name = |text: &str| [&app.head, &app.wanted].iter().any(|it| it.objects().any(|it| it.name() == text));
+        let inner = |object: &Object| {
+            let mut object = object.clone();
+            walk_mut(object.value_mut(), &mut Vec::new(), &mut |keys, value| {
+                let name = value.as_str().filter(|_| keys.last().is_some_and(|key| key.to_lowercase().ends_with("name")));
+                if let Some(inner) = name.filter(|it| is_name(it)).and_then(|it| it.strip_prefix(prefix)?.strip_suffix(suffix)) {
+                    *value = inner.into();
+                }
+            });
+            object
         };
-        let world = &site.head.world;
-        let (old_objects, new_objects) = (site.before.objects(world)?, site.after.objects(world)?);
-        let (mut found, mut generated) = (Self::default(), Vec::new());
-        for old in old_objects.iter().filter(|object| object.is(Kind::CONFIG_MAP) && !new_objects.contains(object)) {
-            let stem = |object: &Object| object.name().rsplit_once('-').map(|(stem, _)| stem.to_owned());
-            let successor =
-                |new: &&Object| new.is(Kind::CONFIG_MAP) && new.name() != old.name() && stem(new) == stem(old);
-            let Some((new, stem)) = new_objects.iter().find(successor).zip(stem(old)) else { continue };
-            found.generators.push(generator(&inner_name(&stem), old.at("/data"), new.at("/data")));
-            generated.push(new.name());
-        }
-        for old in old_objects.iter().filter(|object| wanted(object)) {
-            let Some(new) = site.after.find(world, &old.reference())? else { continue };
-            let [running, failed] = [new, old].map(|object| object.at(object.template_pointer()));
-            let images = ImageChange::between(running, failed).into_iter();
-            found.images.extend(images.filter_map(|change| change.running.zip(change.failed)));
-            let operations = serde_json::to_value(json_patch::diff(old.value(), new.value())).unwrap_or_default();
-            let operations =
-                operations.items("").iter().filter(|op| !generated.iter().any(|name| op["value"] == *name));
-            let (whole, is_image): (Vec<_>, _) =
-                (operations.collect(), |op: &Value| op.text("/path").is_some_and(|p| p.ends_with("/image")));
-            let patch = |operations: Vec<&Value>| {
-                let target = json!({"kind": old.kind(), "name": inner_name(old.name())});
-                (!operations.is_empty())
-                    .then(|| json!({"target": target, "patch": yaml::to_string(&json!(operations))}))
-            };
-            found.small_patches.extend(patch(whole.iter().copied().filter(|op| !is_image(op)).collect()));
-            found.whole_patches.extend(patch(whole));
+        // Copying a Secret into a kustomization would spread it. An object that is added would clash once the shared
+        // line has it again.
+        for (now, wanted) in pairs.filter_map(|(now, wanted)| Some((now.filter(|it| it.kind() != "Secret")?, wanted))) {
+            let is_unique = app.head.objects().filter(|it| it.reference().is_namesake(&now.reference())).count() == 1;
+            let (now, wanted) = (inner(now), wanted.map(inner));
+            let mut target = json!({"kind": now.kind(), "name": now.name()});
+            if !is_unique {
+                target["namespace"] = now.namespace().into();
+            }
+            let mut with_images = now.clone();
+            if let Some((running, failed)) = wanted.as_ref().and_then(Object::pod_template).zip(now.pod_template()) {
+                for ImageChange { running, failed, .. } in ImageChange::between(running, failed) {
+                    let Some((running, failed)) = running.zip(failed) else { continue };
+                    let restore = &mut |_: &[String], value: &mut Value| drop((*value == failed).then(|| *value = running.clone().into()));
+                    walk_mut(with_images.value_mut(), &mut Vec::new(), restore);
+                    found.images.push((running, failed));
+                }
+            }
+            let ways = [(&with_images, Lists::ByName), (&now, Lists::ByName), (&now, Lists::Whole)];
+            for (patches, (from, lists)) in found.patches.iter_mut().zip(ways) {
+                let bodies = patch::between(from, wanted.as_ref(), lists).into_iter().map(|it| yaml::to_string(&it));
+                patches.extend(bodies.filter(|it| !it.contains(VARIES)).map(|it| json!({"target": target, "patch": it})));
+            }
         }
         Ok(found)
     }
 }
 
-fn generator(name: &str, old: &Value, new: &Value) -> Value {
-    // A merge cannot take a key away.
-    let loses = old.as_object().into_iter().flatten().any(|(key, _)| new[key].is_null());
-    let literal = |(key, value): (&String, &Value)| match value.as_str().unwrap_or_default() {
-        // Kustomize takes one pair of quotes off.
-        text if text.starts_with(['"', '\'']) => format!("{key}=\"{text}\""),
-        text => format!("{key}={text}"),
-    };
-    let data = new.as_object().into_iter().flatten().filter(|(key, value)| loses || old[key] != **value);
-    let literals: Vec<_> = data.map(literal).collect();
-    json!({"name": name, "behavior": if loses { "replace" } else { "merge" }, "literals": literals})
-}
-
 impl Home<'_> {
-    fn attempts(&self, found: &Overrides, image: fn(&Self, Image, Image) -> Vec<Change>) -> [Vec<Change>; 2] {
+    fn attempts(&self, found: &Overrides, image: fn(&Self, Image, Image) -> Vec<Change>) -> [Vec<Change>; 4] {
         let images = found.images.iter();
-        let images = images.flat_map(|(running, failed)| image(self, Image::parse(running), Image::parse(failed)));
-        [
-            images.chain(self.append_all("patches", &found.small_patches)).collect(),
-            self.append_all("patches", &found.whole_patches),
-        ]
+        let images: Vec<_> = images.flat_map(|(running, failed)| image(self, Image::parse(running), Image::parse(failed))).collect();
+        let [beside_images, by_name, whole] = found.patches.each_ref().map(|patches| self.append_all("patches", patches));
+        // This kustomization's own `images` are applied after its patches.
+        [[images.clone(), beside_images].concat(), by_name, whole.clone(), [whole, images].concat()]
     }
 
     fn append_all(&self, key: &str, values: &[Value]) -> Vec<Change> {

@@ -2,16 +2,17 @@
 
 mod helm;
 mod kustomize;
+mod patch;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::change::{Change, File, Operation};
-use crate::manifest::Path;
-use crate::model::{Json, Object, Place, Refusal, file_name, parent};
-use crate::prove::{Render, Scene, Target};
+use crate::apps::{Render, Scene};
+use crate::model::{Json, Place, Refusal, file_name, parent};
+use crate::release::{Expected, ExpectedApp};
 use crate::trace::Layout;
 use crate::yaml::{self, Step};
 
@@ -19,7 +20,8 @@ use crate::yaml::{self, Step};
 struct Site<'a> {
     head: &'a Scene<'a>,
     shared: &'a Scene<'a>,
-    target: &'a Target,
+    expected: &'a Expected,
+    app: &'a ExpectedApp,
     /// The files that others read.
     taken: &'a BTreeSet<Place>,
     before: &'a Render,
@@ -30,23 +32,17 @@ struct Site<'a> {
 pub fn propose<'a>(
     head: &'a Scene<'a>,
     shared: &'a Scene<'a>,
-    target: &Target,
+    expected: &Expected,
     taken: &BTreeSet<Place>,
 ) -> Result<Vec<Vec<Change>>, Refusal> {
     let mut attempts = Vec::new();
-    let lineage = target.goal.lineage(head)?;
-    let wanted = |object: &Object| {
-        let reference = object.reference();
-        let mut aspects = target.goal.aspects.iter().map(|aspect| &aspect.object);
-        aspects.any(|o| o.is_namesake(&reference))
-            || lineage.iter().any(|r| r.app.reference() == reference || r.lookups.contains(object))
-    };
-    for (before, after) in lineage.iter().zip(target.goal.lineage(shared)?) {
-        let site = Site { head, shared, target, taken, before, after: &after };
+    for app in expected.apps() {
+        let (before, after) = (app.environment.render(head)?, app.environment.render(shared)?);
+        let site = Site { head, shared, expected, app, taken, before: &before, after: &after };
         for layout in before.plan.layouts() {
             match layout {
-                Layout::Kustomize { file } => attempts.extend(kustomize::propose(&site, Some(&file), &wanted)?),
-                Layout::Directory { .. } => attempts.extend(kustomize::propose(&site, None, &wanted)?),
+                Layout::Kustomize { file } => attempts.extend(kustomize::propose(&site, Some(&file))?),
+                Layout::Directory { .. } => attempts.extend(kustomize::propose(&site, None)?),
                 Layout::Helm { values, .. } => attempts.extend(helm::propose(&site, &values)?),
                 Layout::Command { .. } => {}
             }
@@ -54,24 +50,19 @@ pub fn propose<'a>(
         attempts.push(site.own_source_files()?);
     }
     attempts.retain(|changes: &Vec<Change>| !changes.is_empty());
+    attempts.dedup();
     Ok(attempts)
 }
 
-/// An override may change the failed app only as the shared edit would have.
-pub fn within(head: &Scene, shared: &Scene, tried: &Scene, target: &Target) -> Result<bool, Refusal> {
-    let (world, app) = (&head.world, &target.goal.app);
-    let (before, allowed, after) = (head.render(app)?, shared.render(app)?, tried.render(app)?);
-    for object in before.changes(world, &after)? {
-        let mut changed: BTreeSet<Path> = before.differences(world, &after, &object)?;
-        // The target judges the pods, and knows that a null is as good as nothing.
-        if object.is_namesake(&target.goal.subject) {
-            changed.retain(|path| !path.starts_with(&["spec", "template"]));
-        }
-        if !changed.is_disjoint(&allowed.differences(world, &after, &object)?) {
-            return Ok(false);
-        }
+/// The attempts side by side: the first for each file together, then the second for each, and so on.
+pub fn one_for_each_file(attempts: &[Vec<Change>]) -> Vec<Vec<Change>> {
+    let mut by_file: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for attempt in attempts {
+        by_file.entry(attempt.first().map(|change| &change.file.place)).or_default().push(attempt);
     }
-    Ok(true)
+    let rounds = by_file.values().map(Vec::len).max().unwrap_or_default();
+    let nth = |round: usize| by_file.values().filter_map(|own| own.get(round).or(own.last())).flat_map(|it| it.iter().cloned()).collect();
+    (0..rounds).map(nth).collect()
 }
 
 impl Site<'_> {
@@ -86,7 +77,7 @@ impl Site<'_> {
     /// Where git declares the app itself, each file with the document that does.
     fn manifests(&self) -> Result<Vec<(Arc<File>, usize)>, Refusal> {
         let Some(parent) = &self.before.parent else { return Ok(Vec::new()) };
-        let mut manifests = super::manifests_of(self.head, parent, &self.before.app)?;
+        let mut manifests = File::declaring(self.head, parent, &self.before.app)?;
         manifests.retain(|(file, _)| !self.taken.contains(&file.place));
         Ok(manifests)
     }
@@ -104,7 +95,7 @@ impl Site<'_> {
     fn own_source_files(&self) -> Result<Vec<Change>, Refusal> {
         let mut changes = Vec::new();
         for (common, content) in
-            self.shared.overlay.iter().filter(|(it, _)| file_name(&it.path) == ".argocd-source.yaml")
+            self.shared.version.overlay.iter().filter(|(it, _)| file_name(&it.path) == ".argocd-source.yaml")
         {
             let is_own = |own: &&Place| {
                 parent(&own.path) == parent(&common.path) && file_name(&own.path).starts_with(".argocd-source-")

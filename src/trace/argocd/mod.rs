@@ -149,7 +149,7 @@ impl<'a> Tracer<'a> {
                 json_patch::merge(&mut spec, &patch);
             }
         }
-        let variables = Variables::new(self, source, &files.at.commit.0);
+        let variables = Variables::new(self, source, files.revision());
         Ok(Located { spec, files, directory, variables })
     }
 

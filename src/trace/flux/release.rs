@@ -19,6 +19,7 @@ pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
         values: Input::inline(&values::merged(&reader, app, context)?).into_iter().collect(),
         include_crds: app.text("/spec/install/crds") != Some("Skip"),
         skip_tests: true,
+        has_hidden_values: app.items("/spec/valuesFrom").iter().any(|entry| entry["kind"] == "Secret"),
         ..Options::new(&release_name(app), namespace, &Value::Null, context.config)
     };
     let chart = chart(&reader, app, &mut options, context)?;

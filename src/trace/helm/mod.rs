@@ -5,6 +5,7 @@ mod chart;
 mod ignore;
 mod lock;
 mod remote;
+mod stand_ins;
 
 use std::sync::{Arc, LazyLock};
 
@@ -21,7 +22,7 @@ use super::read::{Reader, document, to_yaml};
 use super::{Download, Files, Job, Layout, Output, Renderer, Tool, Tree, mentions};
 use crate::config::Config;
 use crate::model::text::code;
-use crate::model::{Bytes, Place, Refusal};
+use crate::model::{Bytes, Code, Place, Refusal};
 
 /// Template functions whose result is random, follows the clock, or follows the order of a Go map.
 static UNSTEADY: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -99,6 +100,8 @@ pub struct Options {
     pub skip_hooks: bool,
     /// The controller runs `helm dependency build`, which refuses a lock file that is out of date.
     pub check_lock: bool,
+    /// A Secret holds more values.
+    pub has_hidden_values: bool,
 }
 
 impl Options {
@@ -159,7 +162,17 @@ impl Release {
     }
 
     pub fn run(&self, renderer: &dyn Renderer) -> Result<Arc<Output>, Refusal> {
-        renderer.run(&self.job(renderer)?).map_err(|refusal| {
+        const MOST_STAND_INS: usize = 16;
+        let mut job = self.job(renderer)?;
+        let mut output = renderer.run(&job);
+        for _ in (0..MOST_STAND_INS).filter(|_| self.options.has_hidden_values) {
+            match &output {
+                Err(refusal) if refusal.code == Code::RenderFailed && stand_ins::add(&mut job, &refusal.reason) => {}
+                _ => break,
+            }
+            output = renderer.run(&job);
+        }
+        output.map_err(|refusal| {
             let values = self.options.defaults.iter().chain(&self.options.values).filter_map(Input::known);
             let own = self.chart.own_values();
             diagnose(refusal, values.chain(own.iter().map(|(path, content)| (path.as_str(), *content))))

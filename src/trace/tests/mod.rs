@@ -117,7 +117,7 @@ impl Lab {
     fn within<T>(&self, work: impl FnOnce(&Context) -> T) -> (T, Inputs) {
         let client = Client::new(&self.config, None).unwrap();
         let (git, overlay) = (Repositories::new(&client).with_checkout(self.repo.path()).unwrap(), Overlay::new());
-        let workspace = Workspace::new(&git, &overlay, None);
+        let workspace = Workspace::new(&git, &overlay, &[]);
         let lookup = |reference: &ObjectRef| {
             assert_ne!(reference.kind, "Secret");
             Ok(self.cluster.get(reference).cloned())

@@ -8,22 +8,20 @@ use super::fence::Source;
 use super::{Auditor, Line, probe};
 use crate::model::text::code;
 use crate::model::{Code, Image, Refusal};
-use crate::prove::Goal;
 use crate::search::change::{Change, File, Operation, overlay};
-use crate::search::history::inputs;
-use crate::search::{manifests_of, values};
+use crate::search::values;
 use crate::trace::{self, Download, Tree, is_range};
 use crate::yaml::{self, Splice};
 
 /// The lines that name the version of the source which holds `image`. None if no pinned source holds it.
-pub fn find(auditor: &Auditor, goal: &Goal, image: &str) -> Result<Option<Vec<Line>>, Refusal> {
+pub fn find(auditor: &Auditor, image: &str) -> Result<Option<Vec<Line>>, Refusal> {
     let Image { name, tag, digest } = Image::parse(image);
     let version = digest.or(tag).unwrap_or(name).trim_start_matches('v');
     let Ok(pattern) = Regex::new(&regex::escape(version)) else { return Ok(None) };
     let mut refusal = None;
     // An app's own sources are asked for after those of its parents.
     for source in auditor.sources.iter().rev() {
-        if !trace::mentions(&content(auditor, goal, source)?, &pattern) {
+        if !trace::mentions(&content(auditor, source)?, &pattern) {
             continue;
         }
         let (name, version) = (code(source.name()), code(source.version()));
@@ -37,12 +35,12 @@ pub fn find(auditor: &Auditor, goal: &Goal, image: &str) -> Result<Option<Vec<Li
             ));
             continue;
         }
-        let lines = lines(auditor, goal, source)?;
+        let lines = lines(auditor, source)?;
         if !lines.is_empty() {
             return Ok(Some(lines));
         }
         let pinned = format!("the image comes with {name} at {version}");
-        refusal.get_or_insert(match goal.lineage(auditor.head)?.iter().find_map(|render| render.cut.clone()) {
+        refusal.get_or_insert(match auditor.head.render(&auditor.app)?.lineage().iter().find_map(|render| render.cut.clone()) {
             Some(cut) => {
                 Refusal { reason: format!("{pinned}, and what declares that is out of reach: {}", cut.reason), ..cut }
             }
@@ -57,7 +55,7 @@ pub fn find(auditor: &Auditor, goal: &Goal, image: &str) -> Result<Option<Vec<Li
 }
 
 /// What the app read from a source. Nothing for a branch, whose files were probed already.
-fn content(auditor: &Auditor, goal: &Goal, source: &Source) -> Result<Tree, Refusal> {
+fn content(auditor: &Auditor, source: &Source) -> Result<Tree, Refusal> {
     let world = &auditor.head.world;
     let mut tree = Tree::new();
     match source {
@@ -69,7 +67,7 @@ fn content(auditor: &Auditor, goal: &Goal, source: &Source) -> Result<Tree, Refu
             let Some(at) = world.git.resolve(repo, revision).ok().filter(|at| at.branch.is_none()) else {
                 return Ok(tree);
             };
-            for file in inputs(goal, auditor.head)?.files.iter().filter(|file| at.holds(file)) {
+            for file in auditor.head.render(&auditor.app)?.all_inputs().files.iter().filter(|file| at.holds(file)) {
                 tree.extend(world.git.read(&at, &file.path)?.map(|content| (file.path.clone(), content)));
             }
         }
@@ -78,16 +76,16 @@ fn content(auditor: &Auditor, goal: &Goal, source: &Source) -> Result<Tree, Refu
 }
 
 /// A line counts if a probe there makes the app ask for another version of the source.
-fn lines(auditor: &Auditor, goal: &Goal, source: &Source) -> Result<Vec<Line>, Refusal> {
+fn lines(auditor: &Auditor, source: &Source) -> Result<Vec<Line>, Refusal> {
     let (head, version) = (auditor.head, source.version());
     let moves_it = |changes: &[Change]| {
         let Some(scene) = overlay(changes).map(|files| head.with(files)) else { return false };
         // What it asks for is the answer, so the render is bound to fail.
-        let render = || drop(scene.render(&goal.app).and_then(|render| render.objects(&scene.world).map(drop)));
+        let render = || drop(scene.render(&auditor.app).and_then(|render| render.objects(&scene.world).map(drop)));
         auditor.fence.denied(render).iter().any(|asked| asked.name() == source.name())
     };
     let mut candidates = Vec::new();
-    for file in values::editable(head, goal)? {
+    for file in values::editable(head, &head.render(&auditor.app)?.all_inputs())? {
         let text = file.text.as_deref().unwrap_or_default();
         let places = text.match_indices(version).map(|(at, _)| at..at + version.len());
         let places = places.filter(|place| !text[yaml::line_start(text, place.start)..place.start].contains('#'));
@@ -112,11 +110,11 @@ fn lines(auditor: &Auditor, goal: &Goal, source: &Source) -> Result<Vec<Line>, R
         return Ok(probe::lines(&candidates));
     }
     // A HelmRelease that names no version gets one.
-    let render = head.render(&goal.app)?;
+    let render = head.render(&auditor.app)?;
     let Some(parent) = render.parent.as_ref().filter(|_| version == "*") else { return Ok(Vec::new()) };
     let chart = |(file, document): (Arc<File>, usize)| {
         let roots = yaml::parse(file.text.as_ref()?).ok()?;
         Some(probe::line(&file, roots.get(document)?.entry("spec")?.value.entry("chart")?.start))
     };
-    Ok(manifests_of(head, parent, &render.app)?.into_iter().filter_map(chart).collect())
+    Ok(File::declaring(head, parent, &render.app)?.into_iter().filter_map(chart).collect())
 }

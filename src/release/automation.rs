@@ -1,12 +1,11 @@
-//! Keeps image automation from bringing the failed tag back.
+//! The image automation that would bring the failed tag back, and the ignore lists that would stop it.
 
 use serde_json::{Value, json};
 
-use super::change::{Change, File, Operation};
+use super::{Expected, Release};
+use crate::apps::{Declared, Render, Scene, Survey, holds, is_yaml};
 use crate::model::text::code;
-use crate::model::{Checkout, Commit, Image, ImageChange, Json, Kind, Object, ObjectRef, Refusal, Warning};
-use crate::prove::readers::{Declared, Survey, holds, is_yaml};
-use crate::prove::{Scene, Target};
+use crate::model::{Commit, Image, Json, Kind, Object, ObjectRef, Objects, Overlay, Refusal};
 use crate::yaml::{self, Step};
 
 const UPDATER: &str = "argocd-image-updater.argoproj.io";
@@ -21,53 +20,89 @@ pub struct Bumper {
     pub block: Option<Block>,
 }
 
-/// A change to an ignore list in the repository.
+/// An entry for an ignore list that the repository declares.
 pub struct Block {
-    pub change: Change,
-    pub object: ObjectRef,
+    pub file: String,
+    pub object: Object,
+    pub path: Vec<Step>,
+    pub entry: Entry,
     pub note: String,
 }
 
-impl Bumper {
-    pub fn warning(&self) -> Warning {
-        Warning { code: "image-automation", text: self.advice.clone() }
+pub enum Entry {
+    /// One more item of a list.
+    Item(Value),
+    /// The whole value, where it is a text or has to start with what it used to inherit.
+    Whole(Value),
+}
+
+impl Block {
+    /// Whether this is the object with the list, and the path is that of the list.
+    pub fn covers<'a>(&self, object: &ObjectRef, keys: impl Iterator<Item = &'a str>) -> bool {
+        let own = self.path.iter().filter_map(|step| if let Step::Key(key) = step { Some(key.as_str()) } else { None });
+        object.is_namesake(&self.object.reference()) && keys.eq(own)
+    }
+
+    pub fn is_in(&self, content: &[u8]) -> bool {
+        let documents = yaml::documents(content).unwrap_or_default().into_iter().map(Object::new);
+        let mut lists = documents.filter(|it| it.reference().is_namesake(&self.object.reference()));
+        lists.any(|it| match (yaml::get(it.value().clone(), &self.path), &self.entry) {
+            (Some(list), Entry::Item(item)) => list.items("").contains(item),
+            (value, Entry::Whole(whole)) => value.as_ref() == Some(whole),
+            (None, Entry::Item(_)) => false,
+        })
     }
 }
 
-pub struct Scan<'a> {
-    pub head: &'a Scene<'a>,
-    pub base: &'a Checkout,
-    pub survey: &'a Survey,
-    pub target: &'a Target,
-    pub changes: &'a [Change],
-    pub shipped: Option<&'a Commit>,
+/// `edit` is the revert, on the branch of the survey.
+pub fn bumpers(head: &Scene, expected: &Expected, survey: &Survey, edit: &Overlay) -> Result<Vec<Bumper>, Refusal> {
+    let mut bumpers: Vec<Bumper> = Vec::new();
+    for release in expected.releases() {
+        let shipped = release.history().and_then(|history| history.shipped.as_ref());
+        let scan = Scan { head, survey, release, edit, shipped };
+        for failed in expected.images().into_iter().filter_map(|change| change.failed) {
+            let Image { name, tag: Some(tag), .. } = Image::parse(&failed) else { continue };
+            let by_hand = scan.renovate(name, tag).into_iter().chain(scan.kargo(tag));
+            let by_hand = by_hand.map(|advice| Bumper { advice, block: None });
+            for bumper in scan.flux(tag)?.into_iter().chain(scan.image_updater(name, tag)?).chain(by_hand) {
+                if bumpers.iter().all(|known| known.advice != bumper.advice) {
+                    bumpers.push(bumper);
+                }
+            }
+        }
+    }
+    Ok(bumpers)
+}
+
+struct Scan<'a> {
+    head: &'a Scene<'a>,
+    survey: &'a Survey,
+    release: &'a Release,
+    edit: &'a Overlay,
+    shipped: Option<&'a Commit>,
 }
 
 impl Scan<'_> {
-    pub fn bumpers(&self) -> Result<Vec<Bumper>, Refusal> {
-        let mut bumpers = Vec::new();
-        for ImageChange { failed, .. } in super::images(self.target) {
-            let Some(image) = failed.as_deref().map(Image::parse) else { continue };
-            let Some(tag) = image.tag else { continue };
-            bumpers.extend(self.flux(tag)?);
-            bumpers.extend(self.image_updater(image.name, tag)?);
-            bumpers.extend(
-                self.renovate(image.name, tag)
-                    .into_iter()
-                    .chain(self.kargo(tag))
-                    .map(|advice| Bumper { advice, block: None }),
-            );
+    fn cluster(&self) -> &Objects {
+        self.head.world.clusters[self.release.app().cluster].objects
+    }
+
+    /// The lines that the edit changes or removes.
+    fn edited_lines(&self) -> Result<Vec<String>, Refusal> {
+        let mut lines = Vec::new();
+        for (file, after) in self.edit {
+            let sides = [self.head.world.git.read(&self.survey.at, &file.path)?, after.clone()];
+            let [before, after] = sides.map(|it| yaml::decode(&it.unwrap_or_default()).unwrap_or_default().into_owned());
+            let [before, after] = [&before, &after].map(|text| text.lines().collect::<Vec<_>>());
+            let changed = yaml::differences(&before, &after).into_iter().flat_map(|(old, _)| &before[old]);
+            lines.extend(changed.map(|line| (*line).to_owned()));
         }
-        bumpers.dedup_by(|a, b| a.advice == b.advice);
-        Ok(bumpers)
+        Ok(lines)
     }
 
     fn flux(&self, tag: &str) -> Result<Option<Bumper>, Refusal> {
-        let mut lines = self.changes.iter().filter_map(|change| {
-            let (text, splice) = (change.file.text.as_ref()?, change.splice()?);
-            Some(&text[yaml::line_start(text, splice.range.start)..yaml::next_line(text, splice.range.start)])
-        });
-        let Some((namespace, name)) = lines.find_map(|line| marker(line).filter(|_| line.contains(tag))) else {
+        let lines = self.edited_lines()?;
+        let Some((namespace, name)) = lines.iter().find_map(|line| marker(line).filter(|_| line.contains(tag))) else {
             return Ok(None);
         };
         let pattern = format!("^{}$", regex::escape(tag));
@@ -83,7 +118,7 @@ impl Scan<'_> {
             self.only("ImageRepository", reference.text("/namespace").unwrap_or(namespace), reference.text("/name")?)
         });
         // Without Flux in this cluster, the list belongs to another one, where nothing failed.
-        let runs_here = self.head.world.cluster.of(Kind::GIT_REPOSITORY).next().is_some();
+        let runs_here = self.cluster().of(Kind::GIT_REPOSITORY).next().is_some();
         let Some(repository) = repository.filter(|_| runs_here) else {
             return Ok(Some(Bumper { advice, block: None }));
         };
@@ -96,7 +131,7 @@ impl Scan<'_> {
         }
         let note = format!("It also keeps the ImagePolicy {policy} from choosing {} again.", code(tag));
         let inherited = if listed.is_empty() { &[SIGNATURES.into()][..] } else { &[] };
-        let block = self.extend(repository, yaml::keys(["spec", "exclusionList"]), inherited, &pattern, note)?;
+        let block = Some(extend(repository, yaml::keys(["spec", "exclusionList"]), inherited, &pattern, note));
         Ok(Some(Bumper { advice, block }))
     }
 
@@ -110,11 +145,10 @@ impl Scan<'_> {
             text.lines()
                 .any(|line| line.contains(tag) && marker(line).is_some_and(|(_, name)| policies.contains(&name)))
         };
-        let edited = super::change::overlay(self.changes).unwrap_or_default();
-        for path in self.head.world.git.search(self.base, &is_yaml, &|content| holds(content, runs))? {
-            let content = match edited.get(&self.base.place(&path)) {
+        for path in self.head.world.git.search(&self.survey.at, &is_yaml, &|content| holds(content, runs))? {
+            let content = match self.edit.get(&self.survey.at.place(&path)) {
                 Some(edited) => edited.clone(),
-                None => self.head.world.git.read(self.base, &path)?,
+                None => self.head.world.git.read(&self.survey.at, &path)?,
             };
             if content.is_some_and(|content| holds(&content, runs)) {
                 return Ok(true);
@@ -124,8 +158,8 @@ impl Scan<'_> {
     }
 
     fn image_updater(&self, image: &str, tag: &str) -> Result<Option<Bumper>, Refusal> {
-        let render = self.head.render(&self.target.goal.app)?;
-        let (app, live) = (&render.app, &self.target.goal.app);
+        let render = self.head.render(self.release.app())?;
+        let (app, live) = (&render.app, &self.release.app().object);
         let is_ours = |written: &str| Image::parse(written.trim()).name == image;
         let note = format!("It also tells Argo CD Image Updater to ignore {}.", code(tag));
 
@@ -154,14 +188,14 @@ impl Scan<'_> {
                     code(tag),
                     code(declared.object.reference()),
                 );
-                let apps = self.head.world.cluster.of(Kind::APPLICATION).filter(|other| pattern.is_match(other.name()));
+                let apps = self.cluster().of(Kind::APPLICATION).filter(|other| pattern.is_match(other.name()));
                 let steps = [
                     yaml::keys(["spec", "applicationRefs"]),
                     vec![Step::Index(app_index), Step::Key("images".into()), Step::Index(index)],
                 ];
                 let path = [steps.concat(), yaml::keys(["commonUpdateSettings", "ignoreTags"])].concat();
                 let inherited = if lists[0].is_empty() { in_force } else { &[] };
-                let block = if apps.count() > 1 { None } else { self.extend(declared, path, inherited, tag, note)? };
+                let block = (apps.count() <= 1).then(|| extend(declared, path, inherited, tag, note));
                 return Ok(Some(Bumper { advice, block }));
             }
         }
@@ -191,14 +225,16 @@ impl Scan<'_> {
             code(app.reference()),
             code(format!("{key}={value}")),
         );
-        let manifests = render.parent.as_ref().map(|parent| super::manifests_of(self.head, parent, app)).transpose()?;
-        let block = manifests.into_iter().flatten().find(|(file, _)| file.at == *self.base).map(|(file, document)| {
-            let path = yaml::keys(["metadata", "annotations", &key]);
-            Block {
-                change: Change::new(&file, Operation::Set { document, path, value: value.into() }),
-                object: app.reference(),
-                note,
-            }
+        let is_its_manifest = |it: &&Declared| {
+            let is_read = |parent: &Render| parent.inputs.files.contains(&self.survey.at.place(&it.path));
+            it.object.reference().is_namesake(&app.reference()) && render.parent.as_deref().is_some_and(is_read)
+        };
+        let block = self.survey.declared.iter().find(is_its_manifest).map(|declared| Block {
+            file: declared.path.clone(),
+            object: declared.object.clone(),
+            path: yaml::keys(["metadata", "annotations", &key]),
+            entry: Entry::Whole(value.into()),
+            note,
         });
         Ok(Some(Bumper { advice, block }))
     }
@@ -219,7 +255,7 @@ impl Scan<'_> {
     }
 
     fn kargo(&self, tag: &str) -> Option<String> {
-        let stage = self.target.goal.app.annotation("kargo.akuity.io/authorized-stage");
+        let stage = self.release.app().object.annotation("kargo.akuity.io/authorized-stage");
         let by_kargo = self.shipped.is_some_and(|commit| commit.author.eq_ignore_ascii_case("kargo"));
         (stage.is_some() || by_kargo).then(|| {
             let stage = stage.map_or_else(|| "this stage".into(), |stage| format!("the stage {}", code(stage)));
@@ -235,26 +271,15 @@ impl Scan<'_> {
         });
         all.next().filter(|_| all.next().is_none())
     }
+}
 
-    /// Adds `item` to a list. A list that is not there yet starts with what it used to inherit.
-    fn extend(
-        &self,
-        declared: &Declared,
-        path: Vec<Step>,
-        inherited: &[Value],
-        item: &str,
-        note: String,
-    ) -> Result<Option<Block>, Refusal> {
-        let file = File::read(self.head.world.git, self.base, &declared.path)?;
-        let Some(document) = file.document_of(&declared.object).filter(|_| !file.is_encrypted()) else {
-            return Ok(None);
-        };
-        let operation = match inherited {
-            [] => Operation::Append { document, path, value: item.into() },
-            _ => Operation::Set { document, path, value: inherited.iter().cloned().chain([item.into()]).collect() },
-        };
-        Ok(Some(Block { change: Change::new(&file, operation), object: declared.object.reference(), note }))
-    }
+/// Adds `item` to a list. A list that is not there yet starts with what it used to inherit.
+fn extend(declared: &Declared, path: Vec<Step>, inherited: &[Value], item: &str, note: String) -> Block {
+    let entry = match inherited {
+        [] => Entry::Item(item.into()),
+        _ => Entry::Whole(inherited.iter().cloned().chain([item.into()]).collect()),
+    };
+    Block { file: declared.path.clone(), object: declared.object.clone(), path, entry, note }
 }
 
 /// The namespace and name in `# {"$imagepolicy": "flux-system:cart:tag"}`.

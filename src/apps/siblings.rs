@@ -4,18 +4,19 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::readers::is_yaml;
-use super::scene::Render;
+use super::{Render, is_yaml};
 use crate::model::{Checkout, EntryKind, Git, Json, Kind, Object, Refusal, file_name, join, parent, relative};
 use crate::trace::Layout;
 use crate::yaml;
 
-/// Each values file that would be read together with an edited file, and the app that would read it.
+/// Each values file that would be read together with an edited file, and the app that would read it. With
+/// `declares_a_reader`, the chart makes apps that read one, so all of its values files count.
 pub fn of(
     git: &dyn Git,
     at: &Checkout,
     render: &Render,
     edited: &BTreeSet<String>,
+    declares_a_reader: bool,
 ) -> Result<Vec<(String, Object)>, Refusal> {
     let mut siblings = Vec::new();
     for layout in render.plan.layouts() {
@@ -25,7 +26,8 @@ pub fn of(
         let values: Vec<_> = values.into_iter().filter(|file| at.holds(file)).map(|file| file.path).collect();
         let is_optional = |file: &String| values.contains(file) && Some(file) != defaults.as_ref();
         let read = |file: &&String| render.inputs.depends_on(&at.place(file));
-        let in_chart = chart.is_some() && edited.iter().filter(read).any(|file| !is_optional(file));
+        let in_chart =
+            chart.is_some() && (declares_a_reader || edited.iter().filter(read).any(|file| !is_optional(file)));
 
         let mut add = |sibling: String, files: Vec<String>| -> Result<(), Refusal> {
             let known = render.inputs.files.contains(&at.place(&sibling)) && !in_chart;
@@ -41,7 +43,8 @@ pub fn of(
                 continue;
             }
             for sibling in variants(git, at, file)? {
-                if in_chart || beneath.iter().any(|earlier| may_share(earlier, file, &sibling)) {
+                let is_shared = in_chart || beneath.iter().any(|earlier| may_share(earlier, file, &sibling));
+                if is_shared && !is_for_another_chart(git, at, chart.as_deref(), file, &sibling)? {
                     add(sibling.clone(), values[..index].iter().cloned().chain([sibling]).collect())?;
                 }
             }
@@ -102,6 +105,24 @@ fn holds_values(git: &dyn Git, at: &Checkout, file: &str) -> Result<bool, Refusa
     let is_values =
         |document: &Value| document.is_object() && document["apiVersion"].is_null() && document["sops"].is_null();
     Ok(documents.is_ok_and(|documents| documents.iter().all(is_values)))
+}
+
+/// Where `cart.yaml` is for `charts/cart`, `till.yaml` is for `charts/till` if there is one.
+fn is_for_another_chart(
+    git: &dyn Git,
+    at: &Checkout,
+    chart: Option<&str>,
+    own: &str,
+    sibling: &str,
+) -> Result<bool, Refusal> {
+    let Some(chart) = chart.filter(|chart| !chart.is_empty()) else { return Ok(false) };
+    let Some((before, after)) = own.rsplit_once(file_name(chart)) else { return Ok(false) };
+    match sibling.strip_prefix(before).and_then(|rest| rest.strip_suffix(after)) {
+        Some(name) if name != file_name(chart) => {
+            Ok(git.entry(at, &join(parent(chart), &format!("{name}/Chart.yaml"))?)?.is_some())
+        }
+        _ => Ok(false),
+    }
 }
 
 /// `prod-values.yaml` goes with `prod-secrets.yaml`, and so not with `dev-secrets.yaml`.

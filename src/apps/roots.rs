@@ -15,36 +15,52 @@ pub struct Roots {
 
 impl Roots {
     pub fn of(app: &Object) -> Self {
+        Self::of_sources(app, &|_| true)
+    }
+
+    /// Without the paths that an Application names in other repositories.
+    pub fn within(app: &Object, repo: &RepoUrl) -> Self {
+        Self::of_sources(app, &|source| source.text("/repoURL").is_some_and(|url| may_be(url, repo)))
+    }
+
+    fn of_sources(app: &Object, counts: &dyn Fn(&Value) -> bool) -> Self {
         let mut roots = Self { directories: BTreeSet::new(), extras: BTreeSet::new() };
         let spec = &app.value()["spec"];
         if app.is(Kind::KUSTOMIZATION) {
-            roots.add(Some(spec["path"].as_str().unwrap_or_default()), spec, None);
+            roots.add(Some(spec["path"].as_str().unwrap_or_default()), spec, None, &|_| true);
         } else if app.is(Kind::HELM_RELEASE) {
             let chart = &spec["chart"]["spec"];
-            roots.add(chart["chart"].as_str(), chart, Some(""));
+            roots.add(chart["chart"].as_str(), chart, Some(""), &|_| true);
         } else {
-            argo_sources(spec).for_each(|source| roots.add(source["path"].as_str(), source, None));
+            for source in argo_sources(spec) {
+                let counts_here = |reference: Option<&str>| match reference {
+                    Some(name) => argo_sources(spec).find(|other| other["ref"] == name).is_none_or(counts),
+                    None => counts(source),
+                };
+                roots.add(source["path"].as_str().filter(|_| counts(source)), source, None, &counts_here);
+            }
             let generated = strings(&spec["generators"], &|key| key == "path");
-            generated.into_iter().for_each(|path| roots.add(Some(path), &Value::Null, None));
+            generated.into_iter().for_each(|path| roots.add(Some(path), &Value::Null, None, &|_| true));
         }
         roots
     }
 
-    /// Extra files start at `start`, or else in the source's directory.
-    fn add(&mut self, directory: Option<&str>, source: &Value, start: Option<&str>) {
+    /// Extra files start at `start`, or else in the source's directory. `counts` is given the `$ref` of each.
+    fn add(&mut self, directory: Option<&str>, source: &Value, start: Option<&str>, counts: &dyn Fn(Option<&str>) -> bool) {
         fn fixed(path: &str) -> &str {
             path.find(['*', '?', '[', '{', '$']).map_or(path, |wild| parent(&path[..wild]))
         }
         let directory = directory.and_then(|path| join("", fixed(path)).ok());
         for file in strings(source, &|key| matches!(key, "valueFiles" | "valuesFiles" | "components" | "libs")) {
-            let path = match file.strip_prefix('$').and_then(|rest| rest.split_once('/')) {
+            let referred = file.strip_prefix('$').and_then(|rest| rest.split_once('/'));
+            let path = match referred {
                 Some((_, from_root)) => join("", fixed(from_root)),
                 None => join(start.or(directory.as_deref()).unwrap_or_default(), fixed(file)),
             };
             // A chart reads its own values whether they are listed or not.
             let is_default =
                 |path: &String| file_name(path) == "values.yaml" && Some(parent(path)) == directory.as_deref();
-            self.extras.extend(path.ok().filter(|path| !is_default(path)));
+            self.extras.extend(path.ok().filter(|path| !is_default(path) && counts(referred.map(|(name, _)| name))));
         }
         self.directories.extend(directory);
     }
@@ -62,12 +78,19 @@ fn argo_sources(spec: &Value) -> impl Iterator<Item = &Value> {
     sources.filter(|source| source.is_object())
 }
 
+fn is_variable(text: &str) -> bool {
+    text.contains(['{', '$'])
+}
+
+pub fn may_be(url: &str, repo: &RepoUrl) -> bool {
+    is_variable(url) || RepoUrl::parse(url).is_some_and(|url| url == *repo)
+}
+
 /// Whether the app may follow this branch. Planning one that does not would fetch what nobody needs.
 pub fn may_follow(app: &Object, at: &Checkout, cluster: &Objects) -> bool {
-    let is_variable = |text: &str| text.contains(['{', '$']);
     let follows = |url: Option<&str>, revision: Option<&str>| {
         let branch = revision.map(|revision| revision.trim_start_matches("refs/heads/"));
-        url.is_some_and(|url| is_variable(url) || RepoUrl::parse(url).is_some_and(|url| url == at.repo))
+        url.is_some_and(|url| may_be(url, &at.repo))
             && branch.is_none_or(|name| name == "HEAD" || is_variable(name) || at.branch.as_deref() == Some(name))
     };
     let spec = &app.value()["spec"];

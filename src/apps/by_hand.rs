@@ -1,6 +1,6 @@
 //! Tells the manifest of an app that somebody applied by hand from the manifests of other environments.
 
-use super::readers::Survey;
+use super::Survey;
 use super::roots::Roots;
 use crate::model::{Json, Object, Objects};
 

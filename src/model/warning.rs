@@ -1,0 +1,100 @@
+//! What a reviewer must know before merging.
+
+use serde::Serialize;
+
+use super::ObjectRef;
+
+/// Holds auto-merge back. Foreign text in it is quoted with [`super::text::code`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Warning {
+    pub code: Concern,
+    pub text: String,
+    /// Every object that it is about, as `Kind namespace/name`. The text may name just the first few.
+    pub objects: Vec<String>,
+}
+
+impl Warning {
+    pub fn new(code: Concern, text: impl Into<String>) -> Self {
+        Self { code, text: text.into(), objects: Vec::new() }
+    }
+
+    pub fn about<'a>(mut self, objects: impl IntoIterator<Item = &'a ObjectRef>) -> Self {
+        self.objects.extend(objects.into_iter().map(ToString::to_string));
+        self.objects.sort();
+        self.objects.dedup();
+        self
+    }
+}
+
+macro_rules! concerns {
+    ($($variant:ident = $name:literal,)*) => {
+        /// Programs match on these names, and markers store them, so one is never renamed.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+        pub enum Concern {
+            $(#[serde(rename = $name)] $variant,)*
+        }
+
+        impl Concern {
+            const ALL: &[Concern] = &[$(Concern::$variant,)*];
+
+            pub fn named(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|concern| concern.name() == name)
+            }
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Concern::$variant => $name,)*
+                }
+            }
+        }
+    };
+}
+
+concerns! {
+    StartsARollout = "starts-a-rollout",
+    ReleaseStays = "release-stays",
+    ConfigStays = "config-stays",
+    ChangedSince = "changed-since",
+    OtherWorkloads = "other-workloads",
+    OtherObjects = "other-objects",
+    OtherEnvironments = "other-environments",
+    ReplicaCount = "replica-count",
+    Deletes = "deletes",
+    RestoresAccess = "restores-access",
+    Migration = "migration",
+    StoredState = "stored-state",
+    NoHistory = "no-history",
+    ConfigUnconfirmed = "config-unconfirmed",
+    ValuesUnconfirmed = "values-unconfirmed",
+    UncheckedEnvironments = "unchecked-environments",
+    PinsTheVersion = "pins-the-version",
+    ChartTemplate = "chart-template",
+    ChartNotRedeployed = "chart-not-redeployed",
+    ImageAutomation = "image-automation",
+    NoOldPodIsReady = "no-old-pod-is-ready",
+    NoOldPodIsLeft = "no-old-pod-is-left",
+    CauseUnconfirmed = "cause-unconfirmed",
+    NotActedOn = "not-acted-on",
+    CameBack = "came-back",
+    ChecksWillNotStart = "checks-will-not-start",
+    OutOfSync = "out-of-sync",
+    FloatingTag = "floating-tag",
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_explains_every_warning() {
+        let manual = [
+            include_str!("../../docs/reverts.md"),
+            include_str!("../../docs/pull-requests.md"),
+            include_str!("../../docs/detection.md"),
+            include_str!("../../docs/audit.md"),
+        ]
+        .concat();
+        let absent: Vec<_> = Concern::ALL.iter().filter(|it| !manual.contains(&format!("`{}`", it.name()))).collect();
+        assert!(absent.is_empty(), "{absent:?}");
+    }
+}
