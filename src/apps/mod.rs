@@ -18,7 +18,7 @@ pub use environment::Environment;
 pub use manifests::{Manifests, without_hash};
 pub use noise::{Noise, VARIES};
 pub use reach::Reach;
-pub use readers::{Question, Reader, Readers};
+pub use readers::{Question, Reader};
 pub use render::Render;
 pub use scene::{Scene, Version, not_rendered};
 pub use survey::{Declared, Survey, Surveys, holds, is_template, is_yaml};

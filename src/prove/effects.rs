@@ -64,8 +64,7 @@ impl Effects<'_> {
     }
 
     fn is_count(&self, name: &ObjectRef, path: &Path) -> bool {
-        let counts = self.app.head.get(name).map(|object| self.kinds.counts(object)).unwrap_or_default();
-        counts.iter().any(|field| path.keys().eq(field.iter().map(String::as_str)))
+        self.kinds.counts(&name.kind).iter().any(|field| path.keys().eq(field.iter().map(String::as_str)))
     }
 
     /// How the edit changes an object of HEAD, labels aside. None if it deletes it.

@@ -42,10 +42,10 @@ impl Reading<'_> {
             None => Standing::Changed,
             Some(Found::Open(_) | Found::Elsewhere) => Standing::Unknown,
             // What could not be read may be the very thing that the search missed.
-            Some(Found::Refuse(refusal)) if refusal.code.is_transient() || !self.seen.problems.is_empty() => {
+            Some(Found::Refuse(refusal, _)) if refusal.code.is_transient() || !self.seen.problems.is_empty() => {
                 Standing::Unavailable
             }
-            Some(Found::Refuse(_)) => Standing::Refused,
+            Some(Found::Refuse(_, _)) => Standing::Refused,
             Some(Found::Skip(reason)) => Standing::Over(reason.clone()),
             Some(Found::Proved(_)) => {
                 Standing::Over(format!("The revert of {name} now belongs in another repository or branch."))

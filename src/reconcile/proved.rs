@@ -76,13 +76,13 @@ impl Proved {
             images: images.filter_map(|image| image.failed).collect(),
             updates: self.updates.clone(),
             shipped: revert.findings.shipped.as_ref().map(|commit| commit.id.clone()),
-            warnings: self.warnings.iter().map(|warning| warning.code.into()).collect(),
+            warnings: self.warnings.iter().map(|warning| warning.code.name().into()).collect(),
         }
     }
 
     pub fn last_proof(&self, basis: &Basis, earlier: Option<&Earlier>) -> Option<LastProof> {
         let mask = Mask::new(self.incidents.iter().map(Arc::as_ref), Some(self.proof.revert()));
-        let warnings = mask.warnings(&self.case(earlier).warnings).into_iter().map(|it| (it.code.into(), it.text));
+        let warnings = mask.warnings(&self.case(earlier).warnings).into_iter().map(|it| (it.code.name().into(), it.text));
         let (edits, warnings) = (mask.revert(self.proof.revert()).edits, warnings.collect());
         let proof = LastProof { basis: basis.clone(), edits, warnings };
         serde_json::to_vec(&proof).is_ok_and(|json| json.len() <= LARGEST_LAST_PROOF).then_some(proof)

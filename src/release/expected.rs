@@ -12,7 +12,7 @@ use super::{Failed, Kinds, Release, is_checksum};
 use crate::apps::{Environment, Manifests, Noise, Render, Scene, Version, without_hash};
 use crate::config::RevertScope;
 use crate::manifest::{Difference, Path, diff, undo};
-use crate::model::{ImageChange, Json, Object, ObjectRef, Overlay, Refusal};
+use crate::model::{ImageChange, Object, ObjectRef, Overlay, Refusal};
 use crate::trace;
 
 #[derive(Debug, Clone)]

@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 
 use crate::config::{Config, KindClass, KindRule};
-use crate::model::Object;
 
 static BUILT_IN: LazyLock<Vec<KindRule>> =
     LazyLock::new(|| serde_yaml::from_str(include_str!("../../config/kinds.yaml")).unwrap_or_default());
@@ -32,8 +31,8 @@ impl<'a> Kinds<'a> {
     }
 
     /// The fields that say how many pods there are.
-    pub fn counts(&self, object: &Object) -> Vec<Vec<String>> {
-        self.rules(object.kind()).flat_map(|rule| &rule.counts).map(|field| keys(field)).collect()
+    pub fn counts(&self, kind: &str) -> Vec<Vec<String>> {
+        self.rules(kind).flat_map(|rule| &rule.counts).map(|field| keys(field)).collect()
     }
 }
 

@@ -103,7 +103,7 @@ impl Tracked {
             self.choice.whole = self.is_deleted() || self.is_renamed();
         } else {
             self.choice.whole = true;
-            self.choice.spared.extend(self.versions().next().map(|it| kinds.counts(it)).unwrap_or_default());
+            self.choice.spared.extend(kinds.counts(self.kind()));
         }
     }
 

@@ -32,7 +32,7 @@ impl<'a> Shapes<'a> {
     }
 
     fn add(&mut self, field: &str, now: &'a Value, wanted: &'a Value) {
-        let mut differs_itself = false;
+        let mut differs_itself;
         let mut entries: Vec<(&str, &Value, Option<&Value>)> = Vec::new();
         match (now, wanted) {
             _ if now == wanted => return,

@@ -121,7 +121,7 @@ fn a_rollback_to_pods_that_are_not_ready_is_warned_of() {
     for (mut story, holder) in [(aborted().objects(), 2), (canary.into(), 2), (release.into(), 1)] {
         let mut codes = |status: Value| {
             story[holder]["status"] = status;
-            Vec::from_iter(incident(&story).rollback.warnings.into_iter().map(|warning| warning.code))
+            Vec::from_iter(incident(&story).rollback.warnings.into_iter().map(|warning| warning.code.name()))
         };
         assert_eq!(codes(json!({"replicas": 2})), ["no-old-pod-is-ready"]);
         assert!(codes(json!({"replicas": 2, "readyReplicas": 1})).is_empty());

@@ -45,7 +45,7 @@ pub fn failure(values: &[Value]) -> Incident {
 pub fn outcome(values: &[Value]) -> String {
     match listed(values) {
         Some(Finding::Failed(incident)) => {
-            let warnings: String = incident.rollback.warnings.iter().map(|it| format!(" {}", it.code)).collect();
+            let warnings: String = incident.rollback.warnings.iter().map(|it| format!(" {}", it.code.name())).collect();
             format!("revert{warnings}: {}", incident.rollback.cause.summary)
         }
         Some(Finding::Unsettled(why) | Finding::NoRollback(why) | Finding::Pending { why, .. }) => {

@@ -36,9 +36,9 @@ fn set_what_the_line_reads(job: &mut Job, error: &str) -> bool {
         let text = String::from_utf8_lossy(job.files.get(&format!("chart/{}", &place[1])).map_or(&[], |it| it));
         let line = place[2].parse::<usize>().ok().and_then(|number| text.lines().nth(number.checked_sub(1)?));
         // A subchart's values stand under its name.
-        let subcharts = place[1].split("charts/").skip(1).filter_map(|rest| rest.split('/').next());
+        let subcharts: Vec<_> = place[1].split("charts/").skip(1).filter_map(|rest| rest.split('/').next()).collect();
         for read in VALUE.iter().flat_map(|pattern| pattern.captures_iter(line.unwrap_or_default())) {
-            let keys: Vec<_> = subcharts.clone().chain(read[1].split('.')).collect();
+            let keys: Vec<_> = subcharts.iter().copied().chain(read[1].split('.')).collect();
             let value = keys.iter().fold(&known, |value, key| &value[key]);
             if value.is_null() || value == "" {
                 *keys.iter().fold(&mut stand_ins, |value, key| field(value, key)) = STAND_IN.into();

@@ -4,6 +4,7 @@ mod automation;
 mod editing;
 mod environments;
 pub mod flux;
+mod generated;
 mod history;
 mod later;
 mod needs;

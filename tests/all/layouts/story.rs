@@ -230,6 +230,10 @@ pub struct Planned {
 }
 
 impl Planned {
+    pub fn repo(&self) -> &Repo {
+        &self.story.repo
+    }
+
     /// The same plan, as a person sees it.
     pub fn as_text(&self) -> String {
         String::from_utf8(self.story.run(&["plan"]).stdout).unwrap()
