@@ -21,8 +21,15 @@ pub struct Environment {
 enum Origin {
     Live(App),
     /// Declared in a file, or made up to stand for an overlay or a values file.
-    Given { app: Object, cluster: usize, nearby: Vec<Nearby> },
-    Child { parent: Box<Environment>, app: ObjectRef },
+    Given {
+        app: Object,
+        cluster: usize,
+        nearby: Vec<Nearby>,
+    },
+    Child {
+        parent: Box<Environment>,
+        app: ObjectRef,
+    },
 }
 
 /// The file with the ConfigMap or source that an app of an unseen cluster means. This cluster may use the same name
@@ -88,7 +95,8 @@ impl Environment {
 
 impl Nearby {
     pub fn read(&self, workspace: &Workspace) -> Result<Option<Object>, Refusal> {
-        let revision = self.at.branch.clone().map_or_else(|| Revision::Commit(self.at.commit.0.clone()), Revision::Branch);
+        let revision =
+            self.at.branch.clone().map_or_else(|| Revision::Commit(self.at.commit.0.clone()), Revision::Branch);
         let content = workspace.open(&self.at.repo, &revision)?.read(&self.path)?.unwrap_or_default();
         let objects: Vec<_> = yaml::documents(&content).unwrap_or_default().into_iter().map(Object::new).collect();
         Ok(find(&objects, &self.object).cloned().map(|mut object| {

@@ -96,7 +96,9 @@ impl Manifests {
         };
         let (ours, theirs) = (alone(self), alone(other));
         let mut candidates: Vec<_> = (ours.iter())
-            .flat_map(|ours| theirs.iter().filter_map(move |theirs| Some((likeness(ours, theirs)?, &ours.0, &theirs.0))))
+            .flat_map(|ours| {
+                theirs.iter().filter_map(move |theirs| Some((likeness(ours, theirs)?, &ours.0, &theirs.0)))
+            })
             .collect();
         candidates.sort_by_key(|(likeness, ..)| std::cmp::Reverse(*likeness));
         let mut taken = BTreeSet::new();
@@ -117,7 +119,8 @@ fn likeness((our_name, ours): &(ObjectRef, Object), (their_name, theirs): &(Obje
         return None;
     }
     let [ours, theirs] = [ours, theirs].map(|object| Fields::of(object.value()));
-    let shared = ours.iter().filter_map(|(path, value)| Some(1 + usize::from(theirs.get(path)? == value))).sum::<usize>();
+    let shared =
+        ours.iter().filter_map(|(path, value)| Some(1 + usize::from(theirs.get(path)? == value))).sum::<usize>();
     let percent = 100 * shared / (ours.iter().count() + theirs.iter().count()).max(1);
     (percent >= 50).then_some(percent + 10 * shared_words)
 }

@@ -26,7 +26,8 @@ struct RandomName {
 
 impl Noise {
     pub(super) fn between(first: &[Object], second: &[Object]) -> Self {
-        let is_steady = |object: &&Object| second.iter().any(|it| (it.kind(), it.name()) == (object.kind(), object.name()));
+        let is_steady =
+            |object: &&Object| second.iter().any(|it| (it.kind(), it.name()) == (object.kind(), object.name()));
         let mut noise = Self::default();
         // A tool prints its objects in the order of their templates, whatever their names.
         for (ours, theirs) in first.iter().zip(second).filter(|(ours, _)| !is_steady(ours)) {

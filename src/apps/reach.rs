@@ -76,7 +76,8 @@ impl Reach {
             }
             below().next().map(|_| Pointing::FromAbove)
         };
-        let by_spec = Roots::within(app, &at.repo).all().filter_map(pointing).max().filter(|_| may_follow(app, at, cluster));
+        let by_spec =
+            Roots::within(app, &at.repo).all().filter_map(pointing).max().filter(|_| may_follow(app, at, cluster));
         by_spec.or_else(|| trace::flux::reads_indirectly(app, &at.repo, cluster).then_some(Pointing::FromAbove))
     }
 }

@@ -145,14 +145,16 @@ impl Question<'_> {
             }
         }
 
-        let in_files = known.iter().filter_map(|it| if let Known::Declared(number) = it { Some(*number) } else { None });
+        let in_files =
+            known.iter().filter_map(|it| if let Known::Declared(number) = it { Some(*number) } else { None });
         for declared in in_files.collect::<BTreeSet<_>>().into_iter().map(|number| &self.survey.declared[number]) {
             let app = self.with_namespace(&declared.object);
             let is_twin =
                 |live: &Candidate| live.app.reference() == app.reference() && live.app.at("/spec") == app.at("/spec");
             // Without a path it is half of a manifest, which a patch completes.
             let has_no_path = app.is(Kind::KUSTOMIZATION) && app.at("/spec/path").is_null();
-            let is_known = self.is_failed_input(&declared.path) || self.stands_for_failed(&app) || candidates.iter().any(is_twin);
+            let is_known =
+                self.is_failed_input(&declared.path) || self.stands_for_failed(&app) || candidates.iter().any(is_twin);
             if !is_known && !has_no_path && self.is_deployed(&declared.path) {
                 candidates.extend(self.in_file(reach, app, &declared.path)?);
             }
@@ -200,7 +202,12 @@ impl Question<'_> {
     }
 
     /// Kustomizations that include one of the files and that no known app names.
-    fn overlays(&self, reach: &Reach, named: &BTreeSet<String>, readers: &mut Readers) -> Result<Vec<Candidate>, Refusal> {
+    fn overlays(
+        &self,
+        reach: &Reach,
+        named: &BTreeSet<String>,
+        readers: &mut Readers,
+    ) -> Result<Vec<Candidate>, Refusal> {
         let own = self.failed.iter().flat_map(|render| render.plan.layouts()).filter_map(|layout| match layout {
             Layout::Kustomize { file } => Some(parent(&file.path).to_owned()),
             _ => None,
@@ -399,7 +406,9 @@ impl Inquiry<'_> {
         let Question { head, survey, files, .. } = self.question;
         let leads = |path: &&String| {
             let reach = Reach::of(head.world.git, survey, &[(*path).clone()].into());
-            let points = |reach: Reach| head.world.clusters.iter().any(|it| reach.pointing(app, &survey.at, it.objects).is_some());
+            let points = |reach: Reach| {
+                head.world.clusters.iter().any(|it| reach.pointing(app, &survey.at, it.objects).is_some())
+            };
             reach.map_or(true, points)
         };
         files.iter().filter(leads).map(|path| survey.at.place(path)).collect()

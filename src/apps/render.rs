@@ -70,11 +70,6 @@ impl Render {
         Ok(Some(sides.map(|objects| Manifests::new(objects, noise))))
     }
 
-    /// The objects that `other` adds, drops or renders differently, beyond noise.
-    pub fn changes(&self, world: &World, other: &Render) -> Result<Vec<ObjectRef>, Refusal> {
-        Ok(self.beside(world, other)?.map(|[ours, theirs]| ours.changes(&theirs)).unwrap_or_default())
-    }
-
     /// This render and all that it rests on, nearest first.
     pub fn lineage(self: &Rc<Self>) -> Vec<Rc<Render>> {
         let mut all = vec![self.clone()];
@@ -94,10 +89,6 @@ impl Render {
         let mut inputs = Inputs::default();
         self.lineage().iter().for_each(|render| inputs.extend(&render.inputs));
         inputs
-    }
-
-    pub fn is(&self, app: &App) -> bool {
-        self.live.as_ref().is_some_and(|own| own.id == app.id)
     }
 }
 

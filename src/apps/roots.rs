@@ -46,7 +46,13 @@ impl Roots {
     }
 
     /// Extra files start at `start`, or else in the source's directory. `counts` is given the `$ref` of each.
-    fn add(&mut self, directory: Option<&str>, source: &Value, start: Option<&str>, counts: &dyn Fn(Option<&str>) -> bool) {
+    fn add(
+        &mut self,
+        directory: Option<&str>,
+        source: &Value,
+        start: Option<&str>,
+        counts: &dyn Fn(Option<&str>) -> bool,
+    ) {
         fn fixed(path: &str) -> &str {
             path.find(['*', '?', '[', '{', '$']).map_or(path, |wild| parent(&path[..wild]))
         }

@@ -108,7 +108,9 @@ impl<'a> Scene<'a> {
             let render = match self.declared(live.cluster, &live.object) {
                 Ok(Some((app, parent))) => self.plan(app, Setting { parent: Some(parent), ..setting }),
                 Ok(None) => self.plan(live.object.clone(), setting),
-                Err(cut) if self.head.is_none() => self.plan(live.object.clone(), Setting { cut: Some(cut), ..setting }),
+                Err(cut) if self.head.is_none() => {
+                    self.plan(live.object.clone(), Setting { cut: Some(cut), ..setting })
+                }
                 Err(refusal) => Err(refusal),
             };
             self.under_way.borrow_mut().pop();

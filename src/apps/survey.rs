@@ -104,7 +104,8 @@ impl Survey {
                 index(app, is_indirect(app), Known::Live(world.app(number, app)));
             }
         }
-        for (number, Declared { object, .. }) in declared.iter().enumerate().filter(|(_, it)| trace::is_app(&it.object)) {
+        for (number, Declared { object, .. }) in declared.iter().enumerate().filter(|(_, it)| trace::is_app(&it.object))
+        {
             index(object, is_indirect(object), Known::Declared(number));
         }
         let (searches, includers, by_name) = Default::default();
@@ -128,7 +129,9 @@ impl Survey {
         }
         let index = self.includers.get_or_init(|| {
             let mut index: HashMap<_, Vec<_>> = HashMap::new();
-            self.inclusions(git, &|_| true)?.into_iter().for_each(|(file, path)| index.entry(path).or_default().push(file));
+            self.inclusions(git, &|_| true)?
+                .into_iter()
+                .for_each(|(file, path)| index.entry(path).or_default().push(file));
             Ok(index)
         });
         let index = index.as_ref().map_err(Refusal::clone)?;
@@ -163,13 +166,16 @@ impl Survey {
         let known = self.by_name.lock().unwrap_or_else(PoisonError::into_inner).get(&wanted.name).cloned();
         let all = known.map(Ok).unwrap_or_else(|| self.named(git, &wanted.name))?;
         self.by_name.lock().unwrap_or_else(PoisonError::into_inner).insert(wanted.name.clone(), all.clone());
-        let fits = |it: &&Declared| it.object.kind() == wanted.kind && ["", &wanted.namespace].contains(&it.object.namespace());
+        let fits = |it: &&Declared| {
+            it.object.kind() == wanted.kind && ["", &wanted.namespace].contains(&it.object.namespace())
+        };
         let shared = |it: &&Declared| it.path.split('/').zip(path.split('/')).take_while(|(a, b)| a == b).count();
         Ok(all.iter().filter(fits).max_by_key(shared).map(|it| (it.path.clone(), it.object.clone())))
     }
 
     fn named(&self, git: &dyn Git, name: &str) -> Result<Arc<[Declared]>, Refusal> {
-        let mentions = |text: &str| text.contains(name) && (text.contains("ConfigMap") || text.contains("GitRepository"));
+        let mentions =
+            |text: &str| text.contains(name) && (text.contains("ConfigMap") || text.contains("GitRepository"));
         let mut found = Vec::new();
         for path in git.search(&self.at, &is_yaml, &|content| holds(content, mentions))? {
             let Ok(Some(content)) = git.read(&self.at, &path) else { continue };
@@ -191,7 +197,8 @@ fn declares_an_app(text: &str) -> bool {
 
 /// Whether a kustomization could refer to a file or directory of one of these names.
 fn may_name(text: &str, names: &BTreeSet<&str>) -> bool {
-    let mut words = text.split(|c: char| c.is_whitespace() || "[]{},'\"=".contains(c)).map(|word| word.trim_end_matches('/'));
+    let mut words =
+        text.split(|c: char| c.is_whitespace() || "[]{},'\"=".contains(c)).map(|word| word.trim_end_matches('/'));
     let names_one = |word: &str| names.contains(file_name(word.trim_end_matches(['/', '.']))) && !word.is_empty();
     // Dots alone, as in `../..`, name a directory without saying which.
     text.contains("helmCharts") || words.any(|word| word.ends_with("..") || names_one(word))

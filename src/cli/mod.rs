@@ -137,7 +137,8 @@ fn settings(scope: &Scope, flags: impl IntoIterator<Item = Override>) -> Result<
 }
 
 async fn session(args: &PassArgs, mode: Mode, checkout: Option<&Path>) -> Result<Session, Error> {
-    let config = settings(&args.scope, args.forge.overrides().chain(args.retry.overrides()).chain(args.revert.overrides()))?;
+    let config =
+        settings(&args.scope, args.forge.overrides().chain(args.retry.overrides()).chain(args.revert.overrides()))?;
     let mut session = Session::new(config, mode, checkout).map_err(usage)?;
     session.clusters = cluster::open(&session.config, args.scope.snapshot.as_deref()).await;
     session.on_progress = Box::new(console::progress);

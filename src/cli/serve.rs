@@ -35,7 +35,11 @@ pub async fn run(ServeArgs { scope, forge, retry, revert, listen, dry_run }: Ser
         return Err(usage("`serve` watches a live cluster; give the snapshot to `trueup run` instead"));
     }
     let stop = stop_signal()?.map(drop);
-    let flags = forge.overrides().chain(retry.overrides()).chain(revert.overrides()).chain(flag("listen", "serve.listen", listen));
+    let flags = forge.overrides().chain(retry.overrides()).chain(revert.overrides()).chain(flag(
+        "listen",
+        "serve.listen",
+        listen,
+    ));
     let mode = if dry_run { Mode::DryRun } else { Mode::Write };
     let mut session = Session::new(settings(&scope, flags)?, mode, None).map_err(usage)?;
     session.clusters = cluster::open(&session.config, None).await;

@@ -24,7 +24,14 @@ pub struct RevertConfig {
 
 impl Default for RevertConfig {
     fn default() -> Self {
-        Self { scope: RevertScope::Workload, shared: Shared::Override, manual_aborts: false, ignore_failed_tag: true, max_renders: 300, kinds: Vec::new() }
+        Self {
+            scope: RevertScope::Workload,
+            shared: Shared::Override,
+            manual_aborts: false,
+            ignore_failed_tag: true,
+            max_renders: 300,
+            kinds: Vec::new(),
+        }
     }
 }
 

@@ -9,5 +9,5 @@ mod undo;
 pub use defaults::{canonical, is_known_field};
 pub use diff::{Difference, diff, place_mut};
 pub use fields::{Fields, Path, Segment};
-pub use undo::undo;
 pub use quantity::thousandths;
+pub use undo::undo;

@@ -107,7 +107,9 @@ impl Merge<'_> {
             }
         }
         let order_path = path.then(Segment::Order);
-        if !bad_in_good.iter().flatten().is_sorted() && in_bad.iter().flatten().is_sorted() && (self.chosen)(&order_path)
+        if !bad_in_good.iter().flatten().is_sorted()
+            && in_bad.iter().flatten().is_sorted()
+            && (self.chosen)(&order_path)
         {
             let mut sorted: Vec<_> = merged.iter().filter(|(index, _)| index.is_some()).cloned().collect();
             sorted.sort_by_key(|(index, _)| *index);

@@ -22,6 +22,6 @@ pub struct LastProof {
     #[serde(flatten)]
     pub basis: Basis,
     pub edits: Vec<Edit>,
-    /// Each one's code and text.
-    pub warnings: Vec<(String, String)>,
+    /// Each one's code, text and objects.
+    pub warnings: Vec<(String, String, Vec<String>)>,
 }

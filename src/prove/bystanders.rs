@@ -68,10 +68,22 @@ pub fn check(trial: &Trial, findings: &mut Findings) -> Result<(), Rejection> {
                     readers.unknown.push(environment.name.clone());
                     continue;
                 }
-                Err(refusal) => (format!("may read it and cannot be rendered: {}", refusal.reason), Some(refusal.into())),
+                Err(refusal) => {
+                    (format!("may read it and cannot be rendered: {}", refusal.reason), Some(refusal.into()))
+                }
             };
-            let files = if reader.files.is_empty() { edited.version.overlay.keys().cloned().collect() } else { reader.files.clone() };
-            bystanders.push(Bystander { name: environment.name.clone(), environment: environment.clone(), effect, files, cause });
+            let files = if reader.files.is_empty() {
+                edited.version.overlay.keys().cloned().collect()
+            } else {
+                reader.files.clone()
+            };
+            bystanders.push(Bystander {
+                name: environment.name.clone(),
+                environment: environment.clone(),
+                effect,
+                files,
+                cause,
+            });
         }
         if !bystanders.is_empty() && !takes_others {
             break;
@@ -87,10 +99,26 @@ pub fn check(trial: &Trial, findings: &mut Findings) -> Result<(), Rejection> {
     };
     let cut = failed.iter().filter(|render| render.cut.is_some() && render.parent.is_none());
     let cut: Vec<_> = cut.map(|render| render.app.reference().to_string()).collect();
-    warn(&cut, Concern::UncheckedEnvironments, "What declares {} cannot be rendered here, so its spec is taken from the cluster.");
-    warn(&readers.unknown, Concern::UncheckedEnvironments, "{} cannot be rendered here; check what the edited files do to it.");
-    warn(&readers.gatherers, Concern::OtherEnvironments, "Git also declares {}, which includes this app and would go back with it.");
-    warn(&readers.copies, Concern::UncheckedEnvironments, "{} each declare this app. A cluster that runs another of them goes back too.");
+    warn(
+        &cut,
+        Concern::UncheckedEnvironments,
+        "What declares {} cannot be rendered here, so its spec is taken from the cluster.",
+    );
+    warn(
+        &readers.unknown,
+        Concern::UncheckedEnvironments,
+        "{} cannot be rendered here; check what the edited files do to it.",
+    );
+    warn(
+        &readers.gatherers,
+        Concern::OtherEnvironments,
+        "Git also declares {}, which includes this app and would go back with it.",
+    );
+    warn(
+        &readers.copies,
+        Concern::UncheckedEnvironments,
+        "{} each declare this app. A cluster that runs another of them goes back too.",
+    );
     if world.unread_clusters > 0 {
         let text = "A configured cluster could not be read, so nothing shows whether its apps read the edited files.";
         findings.warnings.push(Warning::new(Concern::UncheckedEnvironments, text));
@@ -116,7 +144,14 @@ fn in_the_apps_above(trial: &Trial) -> Result<Vec<Bystander>, Refusal> {
                 false => app.environment.clone(),
             },
             effect: format!("would change as {} renders it", code(render.app.reference())),
-            files: trial.edited.version.overlay.keys().filter(|file| inputs.depends_on(file) || inputs.lists(file)).cloned().collect(),
+            files: trial
+                .edited
+                .version
+                .overlay
+                .keys()
+                .filter(|file| inputs.depends_on(file) || inputs.lists(file))
+                .cloned()
+                .collect(),
             name,
             cause: None,
         });

@@ -10,6 +10,7 @@ use crate::model::text::{code, list};
 use crate::model::{Concern, Findings, Object, ObjectRef, Refusal, Warning};
 use crate::release::references::{self, Target};
 use crate::release::{ExpectedApp, Fault, Kinds, Role, is_checksum};
+use crate::trace;
 
 /// One app, with and without the edit.
 struct Effects<'a> {
@@ -80,19 +81,29 @@ impl Effects<'_> {
         let Some(widest) = app.widest.as_ref().filter(|_| app.role != Role::Above) else { return };
         let stays = |name: &ObjectRef| match after.get(name).zip(widest.get(name)) {
             Some((now, without)) => diff(now.value(), without.value()).iter().any(|it| {
-                !self.is_count(name, &it.path) && !app.is_in_failed_pods(name, now, &it.path) && !self.is_moved_checksum(name, it)
+                !self.is_count(name, &it.path)
+                    && !app.is_in_failed_pods(name, now, &it.path)
+                    && !self.is_moved_checksum(name, it)
             }),
             None => true,
         };
-        let mut names: Vec<_> = widest.changes(after).into_iter().filter(|it| !app.declares.contains(it) && stays(it)).collect();
+        let mut names: Vec<_> =
+            widest.changes(after).into_iter().filter(|it| !app.declares.contains(it) && stays(it)).collect();
+        // An app that this one declares is another environment, and so no part of the widest revert.
+        let is_app = |name: &ObjectRef| [&app.good, &app.bad].iter().any(|it| it.get(name).is_some_and(trace::is_app));
+        let left = app.bad.changes(&app.good).into_iter().filter(|it| is_app(it) && after.get(it) != app.good.get(it));
+        names.extend(left.filter(|it| app.role == Role::Failed && !app.declares.contains(it)));
         // A generated name is part of each object that uses it.
         let is_generated = |name: &&ObjectRef| after.written(name) != *name;
         let generated: Vec<_> = names.iter().filter(is_generated).cloned().collect();
         let uses_one = |object: &Object| {
             let is_one = |name: &ObjectRef| generated.iter().any(|it| it.is_namesake(name));
-            references::of(&self.kinds, object).iter().any(|it| matches!(&it.target, Target::Named(name, _) if is_one(name)))
+            references::of(&self.kinds, object)
+                .iter()
+                .any(|it| matches!(&it.target, Target::Named(name, _) if is_one(name)))
         };
-        names.extend(after.iter().filter(|(_, it)| !generated.is_empty() && uses_one(it)).map(|(name, _)| name.clone()));
+        names
+            .extend(after.iter().filter(|(_, it)| !generated.is_empty() && uses_one(it)).map(|(name, _)| name.clone()));
 
         let all: Vec<_> = after.objects().collect();
         let pods = app.pods.iter().filter_map(|name| after.get(name)).filter(|_| !names.is_empty());
@@ -114,19 +125,24 @@ impl Effects<'_> {
 
     /// Whether a checksum has gone to a value of its own, because it covers later changes too.
     fn is_moved_checksum(&self, name: &ObjectRef, difference: &Difference) -> bool {
-        is_checksum(difference) && self.app.head.get(name).zip(self.after.get(name)).is_some_and(|(now, after)| {
-            diff(now.value(), after.value()).iter().any(|it| it.path == difference.path)
-        })
+        is_checksum(difference)
+            && self.app.head.get(name).zip(self.after.get(name)).is_some_and(|(now, after)| {
+                diff(now.value(), after.value()).iter().any(|it| it.path == difference.path)
+            })
     }
 
     fn changed_since(&mut self) {
         let app = self.app;
-        for (name, path) in app.changed_since.iter().filter(|(name, _)| !app.declares.contains(name) || app.helm.is_some()) {
+        for (name, path) in
+            app.changed_since.iter().filter(|(name, _)| !app.declares.contains(name) || app.helm.is_some())
+        {
             let since = app.bad.get(name).zip(app.head.get(name)).map(|(bad, now)| diff(bad.value(), now.value()));
-            let is_derived = since.unwrap_or_default().iter().any(|it| it.path.keys().eq(path.keys()) && is_checksum(it));
+            let is_derived =
+                since.unwrap_or_default().iter().any(|it| it.path.keys().eq(path.keys()) && is_checksum(it));
             if !self.is_count(name, path) && !is_derived {
                 let fields = app.changed_since.iter().filter(|(other, path)| other == name && !path.0.is_empty());
-                let fields: BTreeSet<_> = fields.map(|(_, path)| path).filter(|path| !self.is_count(name, path)).collect();
+                let fields: BTreeSet<_> =
+                    fields.map(|(_, path)| path).filter(|path| !self.is_count(name, path)).collect();
                 let text = match fields.is_empty() {
                     true => "The release added {}, and a later commit changed it. It stays.".into(),
                     false => format!("In {{}}, a later commit changed {} again. The later value stays.", list(fields)),
@@ -137,14 +153,17 @@ impl Effects<'_> {
     }
 
     fn inseparable(&mut self, name: &ObjectRef, path: &Path) {
-        let has_pods = [&self.app.head, self.after].iter().any(|it| it.get(name).is_some_and(|it| it.pod_template().is_some()));
+        let has_pods =
+            [&self.app.head, self.after].iter().any(|it| it.get(name).is_some_and(|it| it.pod_template().is_some()));
         let (concern, text) = match () {
-            () if self.is_count(name, path) => {
-                (Concern::ReplicaCount, format!("The same lines also set {} of {{}}, so that goes back too.", code(path)))
-            }
-            () if self.kinds.is_lasting(&name.kind) => {
-                (Concern::StoredState, "The same lines also set {}, so that goes back too. Check that no data is lost.".into())
-            }
+            () if self.is_count(name, path) => (
+                Concern::ReplicaCount,
+                format!("The same lines also set {} of {{}}, so that goes back too.", code(path)),
+            ),
+            () if self.kinds.is_lasting(&name.kind) => (
+                Concern::StoredState,
+                "The same lines also set {}, so that goes back too. Check that no data is lost.".into(),
+            ),
             () if has_pods && !self.app.pods.contains(name) => {
                 (Concern::OtherWorkloads, "{} did not fail, but comes from the same lines, so it goes back too.".into())
             }
@@ -160,7 +179,9 @@ impl Effects<'_> {
     fn dangers(&mut self) {
         let (app, after) = (self.app, self.after);
         let access = "{} goes back. Check that the release did not revoke that access on purpose.";
-        let grants_access = |kinds: &Kinds, name: &ObjectRef| matches!(kinds.class(&name.kind), Some(KindClass::Credential | KindClass::Permission));
+        let grants_access = |kinds: &Kinds, name: &ObjectRef| {
+            matches!(kinds.class(&name.kind), Some(KindClass::Credential | KindClass::Permission))
+        };
         for name in app.head.changes(after).iter().filter(|name| !app.declares.contains(name)) {
             match app.head.get(name).map(|object| self.changes(name, object)) {
                 Some(None) if name.kind == "ConfigMap" => {}
@@ -184,11 +205,17 @@ impl Effects<'_> {
     fn shared_with_healthy_pods(&mut self, around: Vec<&Object>) {
         let app = self.app;
         let changed = app.head.iter().filter(|(name, object)| {
-            object.pod_template().is_none() && !app.declares.contains(name) && self.changes(name, object).is_some_and(|it| !it.is_empty())
+            object.pod_template().is_none()
+                && !app.declares.contains(name)
+                && self.changes(name, object).is_some_and(|it| !it.is_empty())
         });
         let changed: Vec<_> = changed.collect();
         let all: Vec<_> = app.head.objects().chain(around).collect();
-        for (healthy, pods) in app.head.iter().filter(|(name, it)| it.pod_template().is_some() && !app.pods.contains(name) && !changed.is_empty()) {
+        for (healthy, pods) in app
+            .head
+            .iter()
+            .filter(|(name, it)| it.pod_template().is_some() && !app.pods.contains(name) && !changed.is_empty())
+        {
             let used = references::used_by(&self.kinds, pods, &all);
             for (name, object) in &changed {
                 // A job that only shares a label gets no traffic.
@@ -197,7 +224,8 @@ impl Effects<'_> {
                 let is_found = !healthy.kind.ends_with("Job")
                     && moved.iter().any(|it| fields.iter().any(|field| it.path.keys().zip(field).all(|(a, b)| a == b)));
                 if used.contains(name) || is_found {
-                    let text = format!("{{}} share what goes back: {} did not fail, and may need it as it is.", code(healthy));
+                    let text =
+                        format!("{{}} share what goes back: {} did not fail, and may need it as it is.", code(healthy));
                     self.add(Concern::OtherWorkloads, &text, name);
                     self.add(Concern::OtherWorkloads, text, healthy);
                 }

@@ -28,7 +28,8 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
             warnings.extend(rollout(trial, app, after, name)?);
         }
     }
-    let values = trial.deviations.iter().filter(|it| it.fault == Fault::Untidy && it.difference.path.starts_with(&["values"]));
+    let values =
+        trial.deviations.iter().filter(|it| it.fault == Fault::Untidy && it.difference.path.starts_with(&["values"]));
     let (releases, values): (Vec<_>, Vec<_>) = values.map(|it| (&it.object, &it.difference.path)).unzip();
     if !values.is_empty() {
         let text = format!("The release's change to {} stays, so Flux will make a new Helm release.", list(values));
@@ -40,14 +41,18 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
         templates.extend(is_template(trial.head.world.git, &trial.survey.at, &file.path)?.then_some(&file.path));
     }
     if !templates.is_empty() && !trial.expected.releases().iter().all(Release::is_whole_app) {
-        let text = format!("The revert edits the chart's {}. It is proved only with the values that trueup could see.", list(templates));
+        let text = format!(
+            "The revert edits the chart's {}. It is proved only with the values that trueup could see.",
+            list(templates)
+        );
         warnings.push(Warning::new(Concern::ChartTemplate, text));
     }
     Ok(())
 }
 
 fn migration_scripts(release: &Release) -> Option<Warning> {
-    let is_script = |path: &&String| path.ends_with(".sql") || path.split('/').rev().skip(1).any(|part| part == "migrations");
+    let is_script =
+        |path: &&String| path.ends_with(".sql") || path.split('/').rev().skip(1).any(|part| part == "migrations");
     let scripts: Vec<_> = release.history()?.between.iter().map(|file| &file.path).filter(is_script).collect();
     let text = format!("The commits of the release changed {}. A revert does not undo a migration.", list(&scripts));
     (!scripts.is_empty()).then(|| Warning::new(Concern::Migration, text))
@@ -100,18 +105,25 @@ fn starts_with_a_release(job: &Object, is_argo_cd: bool) -> bool {
 /// Why the pods that git will declare are not quite those that run.
 fn rollout(trial: &Trial, app: &ExpectedApp, after: &Manifests, name: &ObjectRef) -> Result<Option<Warning>, Refusal> {
     let Some((good, now)) = app.good.get(name).zip(after.get(name)) else { return Ok(None) };
-    let Some((running, template)) = good.pod_template().zip(now.pod_template()).filter(|_| !name.kind.ends_with("Job")) else {
+    let Some((running, template)) = good.pod_template().zip(now.pod_template()).filter(|_| !name.kind.ends_with("Job"))
+    else {
         return Ok(None);
     };
     let fields = Fields::of_template(template);
     let mut later: Vec<_> = fields.differences(&Fields::of_template(running)).iter().map(ToString::to_string).collect();
     let used = references::used_by(&Kinds::new(trial.head.world.config), now, &after.objects().collect::<Vec<_>>());
-    let is_renamed = |it: &&ObjectRef| app.widest.is_some() && app.good.get(it).is_some() && app.good.written(it) != after.written(it);
+    let is_renamed = |it: &&ObjectRef| {
+        app.widest.is_some() && app.good.get(it).is_some() && app.good.written(it) != after.written(it)
+    };
     later.extend(used.iter().filter(is_renamed).map(ToString::to_string));
 
     let random: Vec<_> = app.noise.fields_of(name).filter(|path| app.is_in_failed_pods(name, now, path)).collect();
     let inputs = &app.environment.render(trial.head)?.inputs;
-    let names_the_commit = |value: &Value| value.as_str().is_some_and(|text| inputs.checkouts.iter().any(|at| at.branch.is_some() && text.contains(at.commit.short())));
+    let names_the_commit = |value: &Value| {
+        value.as_str().is_some_and(|text| {
+            inputs.checkouts.iter().any(|at| at.branch.is_some() && text.contains(at.commit.short()))
+        })
+    };
     let following: Vec<_> = fields.iter().filter(|(_, value)| names_the_commit(value)).map(|(path, _)| path).collect();
     let reason = match () {
         () if !later.is_empty() => format!("git also holds later changes to {}, which stay", list(later)),
@@ -131,7 +143,8 @@ fn flux_chart(trial: &Trial, release: &Release, warnings: &mut Vec<Warning>) -> 
         object.is(Kind::ARTIFACT_GENERATOR)
             || ["/spec/chart/spec", "/spec"].iter().any(|spec| object.at(spec)["reconcileStrategy"] == "Revision")
     });
-    let chart = helm_release::git_chart(&now).filter(|chart| edited().any(|file| relative(&file.path, &chart.path).is_some()));
+    let chart =
+        helm_release::git_chart(&now).filter(|chart| edited().any(|file| relative(&file.path, &chart.path).is_some()));
     let values_file = || edited().find(|file| now.inputs.files.contains(file) && file_name(&file.path) != "Chart.yaml");
     let name = release.app().object.reference();
     if let Some(path) = chart.map(|chart| chart.path).or_else(|| values_file().map(|file| file.path.clone()))
@@ -144,7 +157,8 @@ fn flux_chart(trial: &Trial, release: &Release, warnings: &mut Vec<Warning>) -> 
     }
     if declared.floats() && !wanted.floats() {
         let range = code(declared.version);
-        let text = format!("This pins the chart in place of the range {range}. Restore the range once a fixed chart is out.");
+        let text =
+            format!("This pins the chart in place of the range {range}. Restore the range once a fixed chart is out.");
         warnings.push(Warning::new(Concern::PinsTheVersion, text).about([&name]));
     }
     Ok(())

@@ -82,7 +82,9 @@ impl Proof {
             files.push(FileChange { path: file.path.clone(), before, after: after.clone() });
         }
         let bumpers = automation::bumpers(head, expected, survey, &edit)?;
-        let is_extended = |block: &&Block| edit.get(&base.place(&block.file)).is_some_and(|it| it.as_ref().is_some_and(|it| block.is_in(it)));
+        let is_extended = |block: &&Block| {
+            edit.get(&base.place(&block.file)).is_some_and(|it| it.as_ref().is_some_and(|it| block.is_in(it)))
+        };
         let blocks: Vec<_> = bumpers.iter().filter_map(|bumper| bumper.block.as_ref()).filter(is_extended).collect();
 
         let edited = head.with(edit);
@@ -92,7 +94,8 @@ impl Proof {
         })?;
         let mut deviations = expected.compare(&edited, &rendered)?;
         deviations.retain(|it| !blocks.iter().any(|block| block.covers(&it.object, it.difference.path.keys())));
-        let trial = Trial { head, edited: &edited, expected, survey, rendered: &rendered, deviations: &deviations, blocks };
+        let trial =
+            Trial { head, edited: &edited, expected, survey, rendered: &rendered, deviations: &deviations, blocks };
         trial.check(&files)?;
 
         let mut findings = Findings::default();

@@ -13,7 +13,9 @@ const SHORTEST: usize = 4;
 
 /// Runs of letters, digits and dots, so that a version is one word.
 pub fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphanumeric() && c != '.').map(|word| word.trim_matches('.')).filter(|word| !word.is_empty())
+    text.split(|c: char| !c.is_alphanumeric() && c != '.')
+        .map(|word| word.trim_matches('.'))
+        .filter(|word| !word.is_empty())
 }
 
 /// Whether the edit adds a word that the cluster holds and git never did. Without history, a running value may still
@@ -22,7 +24,8 @@ pub fn is_from_cluster(trial: &Trial, files: &[FileChange]) -> Result<bool, Refu
     let Trial { head, expected, .. } = trial;
     let mut added = HashSet::new();
     for FileChange { before, after, .. } in files {
-        let [before, after] = [before, after].map(|it| yaml::decode(it.as_deref().unwrap_or_default()).unwrap_or_default());
+        let [before, after] =
+            [before, after].map(|it| yaml::decode(it.as_deref().unwrap_or_default()).unwrap_or_default());
         let known: HashSet<_> = words(&before).collect();
         added.extend(words(&after).filter(|word| word.len() >= SHORTEST && !known.contains(word)).map(str::to_owned));
     }
@@ -30,7 +33,13 @@ pub fn is_from_cluster(trial: &Trial, files: &[FileChange]) -> Result<bool, Refu
     let lineage = expected.lineage(head)?;
     let mut in_specs = HashSet::new();
     for render in &lineage {
-        let is_declared = |it: &&_| render.parent.iter().chain(&render.sources).any(|app| app.objects(&head.world).is_ok_and(|all| all.contains(it)));
+        let is_declared = |it: &&_| {
+            render
+                .parent
+                .iter()
+                .chain(&render.sources)
+                .any(|app| app.objects(&head.world).is_ok_and(|all| all.contains(it)))
+        };
         let only_live = render.lookups.iter().chain([&render.app]).filter(|it| !is_declared(it));
         only_live.flat_map(|it| [it.at("/spec"), it.at("/data")]).for_each(|it| collect(it, &mut in_specs));
     }
@@ -49,13 +58,20 @@ pub fn is_from_cluster(trial: &Trial, files: &[FileChange]) -> Result<bool, Refu
     let is_inferred = expected.releases().iter().any(|release| release.history().is_none());
     let wishes = expected.wishes();
     let mut wished = HashSet::new();
-    wishes.iter().filter(|it| is_inferred || it.path.starts_with(&["chart"])).for_each(|it| collect(&it.to, &mut wished));
-    added.retain(|word| !wished.contains(word.as_str()) && (in_specs.contains(word.as_str()) || !rendered.contains(word.as_str())));
+    wishes
+        .iter()
+        .filter(|it| is_inferred || it.path.starts_with(&["chart"]))
+        .for_each(|it| collect(&it.to, &mut wished));
+    added.retain(|word| {
+        !wished.contains(word.as_str()) && (in_specs.contains(word.as_str()) || !rendered.contains(word.as_str()))
+    });
 
     let then = expected.releases().iter().filter_map(|release| release.history()).map(|history| &history.good_inputs);
     for inputs in then.chain(lineage.iter().map(|render| &render.inputs)) {
         for file in &inputs.files {
-            let Some(at) = inputs.checkouts.iter().find(|at| at.holds(file)).filter(|_| !added.is_empty()) else { continue };
+            let Some(at) = inputs.checkouts.iter().find(|at| at.holds(file)).filter(|_| !added.is_empty()) else {
+                continue;
+            };
             let content = head.world.git.read(at, &file.path)?.unwrap_or_default();
             let text = yaml::decode(&content).unwrap_or_default();
             added.retain(|word| !text.contains(word));

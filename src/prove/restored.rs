@@ -29,12 +29,22 @@ pub fn describe(trial: &Trial, findings: &mut Findings) {
                 continue;
             };
             let is_workload = app.pods.contains(&name) && now.pod_template().is_some();
-            let fields = |it: &Object| if is_workload { Fields::of_template(it.at(it.template_pointer())) } else { Fields::of(it.value()) };
+            let fields = |it: &Object| {
+                if is_workload { Fields::of_template(it.at(it.template_pointer())) } else { Fields::of(it.value()) }
+            };
             let (failed, running) = (fields(now), fields(then));
-            let paths: BTreeSet<_> = failed.differences(&running).into_iter().map(|it| it.image().unwrap_or(it)).collect();
+            let paths: BTreeSet<_> =
+                failed.differences(&running).into_iter().map(|it| it.image().unwrap_or(it)).collect();
             for path in paths.iter().filter(|path| !repeats_its_name(&paths, path)) {
-                let shown = |side: &Fields| side.text(path).map(|text| if name.kind == "Secret" { HIDDEN.into() } else { text });
-                findings.restored.push(Restored { object: name.clone(), field: path.to_string(), running: shown(&running), failed: shown(&failed) });
+                let shown = |side: &Fields| {
+                    side.text(path).map(|text| if name.kind == "Secret" { HIDDEN.into() } else { text })
+                };
+                findings.restored.push(Restored {
+                    object: name.clone(),
+                    field: path.to_string(),
+                    running: shown(&running),
+                    failed: shown(&failed),
+                });
             }
             // Everybody who can see the pods can see their images.
             let public = [now, then].into_iter().filter_map(Object::pod_template).flat_map(images);

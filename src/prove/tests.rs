@@ -71,13 +71,16 @@ fn verdicts(app: &str, others: &[Value], edits: &[String]) -> Vec<Result<Vec<&'s
     let repo = Repo::new(URL);
     let texts = [[1, 1, 1], [2, 2, 1], [2, 2, 2]].map(|sides| version(app, sides));
     texts.iter().for_each(|text| drop(repo.commit("Change", &[(FILE, text)])));
-    let [mut running, failed] = [0, 1].map(|it| crate::yaml::documents(texts[it].as_bytes()).unwrap()[0]["spec"]["template"].clone());
+    let [mut running, failed] =
+        [0, 1].map(|it| crate::yaml::documents(texts[it].as_bytes()).unwrap()[0]["spec"]["template"].clone());
     running["metadata"]["annotations"] = json!({"injected": PASSWORD});
 
-    let (git, config, incident) = (Repositories::of_checkout(repo.path()), Config::default(), Incident::new("shop", URL));
+    let (git, config, incident) =
+        (Repositories::of_checkout(repo.path()), Config::default(), Incident::new("shop", URL));
     let objects: Objects = incident.objects().into_iter().chain(others.iter().cloned()).map(Object::new).collect();
     let clusters = [Cluster { name: "test", objects: &objects, config: &config }];
-    let world = World { clusters: &clusters, unread_clusters: 0, git: &git, renderer: &Tools::new(&config), config: &config };
+    let world =
+        World { clusters: &clusters, unread_clusters: 0, git: &git, renderer: &Tools::new(&config), config: &config };
     let (head, subject) = (Scene::head(world), ObjectRef::new(Kind::ROLLOUT, "shop", "cart"));
     let app = world.app(0, &Object::new(incident.application));
     let pods = Pods { app, workload: subject.clone(), subject, running: &running, failed: &failed, configs: &[] };
@@ -102,7 +105,9 @@ fn the_right_edit_is_proved() {
 fn changing_any_one_value_of_the_right_edit_is_rejected() {
     let (text, values) = (right(APP), regex::Regex::new(r": ([\w./:-]+)[\n,}\]]").unwrap());
     let places = values.captures_iter(&text).map(|found| found.get(1).unwrap().range());
-    let mutants: Vec<_> = places.map(|place| format!("{}{}7{}", &text[..place.start], &text[place.clone()], &text[place.end..])).collect();
+    let mutants: Vec<_> = places
+        .map(|place| format!("{}{}7{}", &text[..place.start], &text[place.clone()], &text[place.end..]))
+        .collect();
     assert!(mutants.len() > 25);
     for (mutant, verdict) in mutants.iter().zip(verdicts(APP, &[], &mutants)) {
         assert!(matches!(verdict, Err(Rejection::Differs)), "{mutant}\n{verdict:?}");
@@ -115,7 +120,10 @@ fn leaving_out_any_one_part_or_undoing_a_later_commit_is_rejected() {
     let stays = |at: &usize| format!("{}{}", &APP[..*at], APP[*at..].replacen('«', "‹", 1).replacen('»', "›", 1));
     let mut mutants: Vec<_> = marks.iter().map(|at| right(&stays(at))).collect();
     mutants.push(version(APP, [1, 2, 1]));
-    mutants.push(right(APP).replace("{name: A, value: one}, {name: B, value: two}", "{name: B, value: two}, {name: A, value: one}"));
+    mutants.push(
+        right(APP)
+            .replace("{name: A, value: one}, {name: B, value: two}", "{name: B, value: two}, {name: A, value: one}"),
+    );
     mutants.push(format!("{}---\napiVersion: v1\nkind: Secret\nmetadata: {{name: extra}}\n", right(APP)));
     mutants.extend(right(APP).rsplit_once("---\n").map(|(rest, _)| rest.to_owned()));
     mutants.push(format!("{}: {{", right(APP)));
@@ -149,5 +157,8 @@ fn an_edit_that_changes_a_healthy_app_is_rejected() {
     let spec = json!({"source": {"repoURL": URL, "targetRevision": "main", "path": "prod"}, "destination": {"namespace": "asia"}});
     let other = object("argoproj.io/v1alpha1", "Application", "argocd", "asia", json!({"spec": spec}));
     let verdict = verdicts(APP, &[other], &[right(APP)]).remove(0);
-    assert!(matches!(&verdict, Err(Rejection::Reaches(all)) if all[0].name == "Application argocd/asia"), "{verdict:?}");
+    assert!(
+        matches!(&verdict, Err(Rejection::Reaches(all)) if all[0].name == "Application argocd/asia"),
+        "{verdict:?}"
+    );
 }

@@ -32,7 +32,8 @@ pub async fn audit(session: Arc<Session>) -> Audit {
         }
     }
     let workloads = blocking(move || {
-        let clusters = read.iter().map(|(seen, config)| Cluster { name: &seen.identity, objects: &seen.objects, config });
+        let clusters =
+            read.iter().map(|(seen, config)| Cluster { name: &seen.identity, objects: &seen.objects, config });
         let (clusters, git) = (&clusters.collect::<Vec<_>>(), session.repositories());
         let unread_clusters = session.clusters.len() - clusters.len();
         let world = World { clusters, unread_clusters, git: &*git, renderer: &*session.tools, config: &session.config };

@@ -85,7 +85,7 @@ async fn has_same_checks(session: &Session, repo: &RepoUrl, marker: &Marker, pro
     let base = &marker.proposal.base;
     session.forge.required_checks(repo, base).await.is_ok_and(|checks| {
         let warning = report::checks_will_not_start(base, &checks);
-        let given = proof.warnings.iter().find(|(code, _)| code == warning.code.name()).map(|(_, text)| text);
+        let given = proof.warnings.iter().find(|(code, ..)| code == warning.code.name()).map(|(_, text, _)| text);
         given == Some(&warning.text).filter(|_| !checks.is_empty())
     })
 }

@@ -151,7 +151,9 @@ fn unchanged(Unchanged { repo, pull, .. }: &Unchanged) -> PullReport {
 }
 
 fn as_last_proved(entry: Entry, Unchanged { repo, pull, proof }: &Unchanged) -> Entry {
-    let warning = |(code, text): &(String, String)| Some(Warning::new(Concern::named(code)?, text));
+    let warning = |(code, text, objects): &(String, String, Vec<String>)| {
+        Some(Warning { code: Concern::named(code)?, text: text.clone(), objects: objects.clone() })
+    };
     Entry {
         repository: Some(repo.clone()),
         branch: pull.marker.as_ref().map(|marker| marker.proposal.base.clone()),

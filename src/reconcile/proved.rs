@@ -82,7 +82,10 @@ impl Proved {
 
     pub fn last_proof(&self, basis: &Basis, earlier: Option<&Earlier>) -> Option<LastProof> {
         let mask = Mask::new(self.incidents.iter().map(Arc::as_ref), Some(self.proof.revert()));
-        let warnings = mask.warnings(&self.case(earlier).warnings).into_iter().map(|it| (it.code.name().into(), it.text));
+        let warnings = mask
+            .warnings(&self.case(earlier).warnings)
+            .into_iter()
+            .map(|it| (it.code.name().into(), it.text, it.objects));
         let (edits, warnings) = (mask.revert(self.proof.revert()).edits, warnings.collect());
         let proof = LastProof { basis: basis.clone(), edits, warnings };
         serde_json::to_vec(&proof).is_ok_and(|json| json.len() <= LARGEST_LAST_PROOF).then_some(proof)

@@ -61,9 +61,13 @@ async fn reverts(
     let (git, tools, config) = (git.clone(), session.tools.clone(), session.config.clone());
     let unread_clusters = session.clusters.len().saturating_sub(clusters.len());
     let search = move || {
-        let clusters = clusters.iter().map(|(seen, config)| Cluster { name: &seen.identity, objects: &seen.objects, config });
+        let clusters =
+            clusters.iter().map(|(seen, config)| Cluster { name: &seen.identity, objects: &seen.objects, config });
         let clusters = &clusters.collect::<Vec<_>>();
-        search::reverts(&World { clusters, unread_clusters, git: &*git, renderer: &*tools, config: &config }, &rollbacks)
+        search::reverts(
+            &World { clusters, unread_clusters, git: &*git, renderer: &*tools, config: &config },
+            &rollbacks,
+        )
     };
     let verdicts = blocking(move || on_own_threads(search)).await;
     abandon.disarm();

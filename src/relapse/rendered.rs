@@ -88,7 +88,11 @@ impl<'a> Comparison<'_, 'a> {
         let mut explained = true;
         // A generated name is part of each pod template that uses it.
         let renamed: Vec<_> = after.iter().filter(|(name, _)| before.written(name) != after.written(name)).collect();
-        let uses_one = |object: &Object| renamed.iter().any(|(name, _)| object.at("/spec/template").to_string().contains(&format!("\"{}\"", name.name)));
+        let uses_one = |object: &Object| {
+            renamed
+                .iter()
+                .any(|(name, _)| object.at("/spec/template").to_string().contains(&format!("\"{}\"", name.name)))
+        };
         let users = after.iter().filter(|(_, object)| uses_one(object)).map(|(name, _)| name.clone());
         for name in before.changes(&after).into_iter().chain(users).collect::<BTreeSet<_>>() {
             let (earlier, Some(object)) = (before.get(&name), after.get(&name)) else { continue };

@@ -74,7 +74,13 @@ fn evidence(files: &[(&str, &str)], change: (&str, &str), suspect: Suspect) -> V
     let (git, config) = (Repositories::of_checkout(repo.path()), Config::default());
     let base = git.resolve(&RepoUrl::parse(URL).unwrap(), &Revision::Branch("main".into())).unwrap();
     let cluster: Objects = Incident::new("prod", URL).objects().into_iter().map(Object::new).collect();
-    let world = World { clusters: &[Cluster { name: "", objects: &cluster, config: &config }], unread_clusters: 0, git: &git, renderer: &Tools::new(&config), config: &config };
+    let world = World {
+        clusters: &[Cluster { name: "", objects: &cluster, config: &config }],
+        unread_clusters: 0,
+        git: &git,
+        renderer: &Tools::new(&config),
+        config: &config,
+    };
     let before = git.read(&base, change.0).unwrap();
     let (files, suspects) =
         ([FileChange { path: change.0.into(), before, after: Some(change.1.as_bytes().into()) }], [suspect]);

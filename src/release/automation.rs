@@ -92,7 +92,8 @@ impl Scan<'_> {
         let mut lines = Vec::new();
         for (file, after) in self.edit {
             let sides = [self.head.world.git.read(&self.survey.at, &file.path)?, after.clone()];
-            let [before, after] = sides.map(|it| yaml::decode(&it.unwrap_or_default()).unwrap_or_default().into_owned());
+            let [before, after] =
+                sides.map(|it| yaml::decode(&it.unwrap_or_default()).unwrap_or_default().into_owned());
             let [before, after] = [&before, &after].map(|text| text.lines().collect::<Vec<_>>());
             let changed = yaml::differences(&before, &after).into_iter().flat_map(|(old, _)| &before[old]);
             lines.extend(changed.map(|line| (*line).to_owned()));

@@ -70,7 +70,12 @@ impl Expected {
                     found.push((name.clone(), difference, fault));
                 }
             }
-            deviations.extend(found.into_iter().map(|(object, difference, fault)| Deviation { app: number, object, difference, fault }));
+            deviations.extend(found.into_iter().map(|(object, difference, fault)| Deviation {
+                app: number,
+                object,
+                difference,
+                fault,
+            }));
         }
         Ok(deviations)
     }
@@ -108,8 +113,12 @@ impl ExpectedApp {
         };
         let (mut found, mut claimed) = (Vec::new(), BTreeSet::new());
         for (name, wanted) in changed.iter().filter_map(|name| Some((name, self.wanted.get(name)?))) {
-            let aliases = [in_widest.get(name), in_head.get(name)].into_iter().flatten().filter(|it| self.wanted.get(it).is_none());
-            let Some((alias, now)) = [name].into_iter().chain(aliases).find_map(|it| Some((it, rendered.get(it)?))) else {
+            let aliases = [in_widest.get(name), in_head.get(name)]
+                .into_iter()
+                .flatten()
+                .filter(|it| self.wanted.get(it).is_none());
+            let Some((alias, now)) = [name].into_iter().chain(aliases).find_map(|it| Some((it, rendered.get(it)?)))
+            else {
                 let fault = match (in_head.get(name), &self.widest) {
                     (None, _) => Fault::Missing,
                     (Some(_), Some(_)) if !in_widest.contains_key(name) => Fault::Inseparable,
@@ -124,11 +133,16 @@ impl ExpectedApp {
                 good: in_good.get(name).and_then(|it| self.good.get(it)),
                 widest: in_widest.get(name).and_then(|it| self.widest.as_ref()?.get(it)),
             };
-            found.extend(self.compare_object(name, wanted, now, &others).into_iter().map(|(it, fault)| (name.clone(), it, fault)));
+            found.extend(
+                self.compare_object(name, wanted, now, &others)
+                    .into_iter()
+                    .map(|(it, fault)| (name.clone(), it, fault)),
+            );
         }
         for name in changed.iter().filter(|name| self.wanted.get(name).is_none() && !claimed.contains(name)) {
             let now = rendered.get(name);
-            let is_as = |side: Option<&Object>| side.zip(now).is_some_and(|(a, b)| diff(a.value(), b.value()).is_empty());
+            let is_as =
+                |side: Option<&Object>| side.zip(now).is_some_and(|(a, b)| diff(a.value(), b.value()).is_empty());
             let fault = match () {
                 () if is_as(self.head.get(name)) && name.kind == "ConfigMap" => Fault::Untidy,
                 () if is_as(self.head.get(name)) => Fault::Missing,
@@ -155,7 +169,13 @@ impl ExpectedApp {
         }
     }
 
-    fn compare_object(&self, name: &ObjectRef, wanted: &Object, now: &Object, others: &Others) -> Vec<(Difference, Fault)> {
+    fn compare_object(
+        &self,
+        name: &ObjectRef,
+        wanted: &Object,
+        now: &Object,
+        others: &Others,
+    ) -> Vec<(Difference, Fault)> {
         let (ours, theirs) = (comparable(wanted), comparable(now));
         let from_wanted = |other: Option<&Object>| other.map(|it| diff(&ours, &comparable(it))).unwrap_or_default();
         let (at_head, at_widest) = (from_wanted(others.head), from_wanted(others.widest));
@@ -174,10 +194,22 @@ impl ExpectedApp {
             let is_unknown = self.widest.is_none() && !is_in_failed_pods && !trace::is_app(wanted);
             let fault = match () {
                 () if path.is_order() && keeps_order(others.head) && keeps_order(others.good) => continue,
-                () if at_head.contains(&difference) => if is_label { Fault::Untidy } else { Fault::Missing },
+                () if at_head.contains(&difference) => {
+                    if is_label {
+                        Fault::Untidy
+                    } else {
+                        Fault::Missing
+                    }
+                }
                 () if is_derived && is_in_failed_pods => continue,
                 () if self.role == Role::Above => Fault::Foreign,
-                () if at_widest.contains(&difference) || is_derived || is_unknown => if is_label { Fault::Label } else { Fault::Inseparable },
+                () if at_widest.contains(&difference) || is_derived || is_unknown => {
+                    if is_label {
+                        Fault::Label
+                    } else {
+                        Fault::Inseparable
+                    }
+                }
                 () if at_head.iter().any(|it| it.path == *path) => Fault::Astray,
                 () => self.other_change(),
             };
@@ -213,6 +245,8 @@ pub fn is_checksum(Difference { path, from, to }: &Difference) -> bool {
     let name = format!("{} {}", path.item().unwrap_or_default(), path.last_key()).to_lowercase();
     let is_named_so = name.contains("checksum") || name.contains("hash");
     let shortest = if is_named_so { 6 } else { 32 };
-    let is_hash = |it: &Value| it.as_str().is_some_and(|text| text.len() >= shortest && text.bytes().all(|it| it.is_ascii_hexdigit()));
+    let is_hash = |it: &Value| {
+        it.as_str().is_some_and(|text| text.len() >= shortest && text.bytes().all(|it| it.is_ascii_hexdigit()))
+    };
     (is_named_so || path.keys().any(|key| key == "annotations")) && is_hash(from) && is_hash(to)
 }

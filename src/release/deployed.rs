@@ -25,7 +25,8 @@ impl Sync {
 
     pub fn last(app: &Object) -> Option<Self> {
         let flux = app.text("/status/lastAppliedRevision").and_then(Self::of_flux);
-        flux.or_else(|| Self::of_argo_cd(app.at("/status/operationState/syncResult"))).or_else(|| Self::all(app).into_iter().next())
+        flux.or_else(|| Self::of_argo_cd(app.at("/status/operationState/syncResult")))
+            .or_else(|| Self::all(app).into_iter().next())
     }
 
     fn of_argo_cd(record: &Value) -> Option<Self> {
@@ -50,7 +51,8 @@ impl Sync {
             let found = commits.find_map(|(_, commit)| Some((commit, head.world.git.changed(at, commit).ok()?)));
             let Some((commit, changed)) = found else { continue };
             let (so_far, is_same) = version.unwrap_or((near.clone(), true));
-            let is_read = changed.iter().map(|path| at.place(path)).any(|it| inputs.depends_on(&it) || inputs.lists(&it));
+            let is_read =
+                changed.iter().map(|path| at.place(path)).any(|it| inputs.depends_on(&it) || inputs.lists(&it));
             version = Some((so_far.wound_back(at.at(commit)), is_same && !is_read));
         }
         version

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::helm::Declared;
 use super::references::template_keys;
 use super::scope::{self, Tracked};
-use super::{Failed, Kinds, Release, is_checksum};
+use super::{Failed, Kinds, Release, images, is_checksum};
 use crate::apps::{Environment, Manifests, Noise, Render, Scene, Version, without_hash};
 use crate::config::RevertScope;
 use crate::manifest::{Difference, Path, diff, undo};
@@ -55,7 +55,12 @@ pub struct ExpectedApp {
 
 impl Expected {
     /// `others` go back as a whole. One of them that HEAD does not render is left out.
-    pub fn new(head: &Scene, releases: Vec<Release>, scope: RevertScope, others: &[Environment]) -> Result<Self, Refusal> {
+    pub fn new(
+        head: &Scene,
+        releases: Vec<Release>,
+        scope: RevertScope,
+        others: &[Environment],
+    ) -> Result<Self, Refusal> {
         let mut expected = Self { releases: Vec::new(), scope, apps: Vec::new() };
         for (release, renders) in releases.iter().flat_map(|it| it.renders.iter().map(move |renders| (it, renders))) {
             let environment = Environment::live(&head.world, renders.app.clone());
@@ -63,7 +68,8 @@ impl Expected {
                 let mut noise = Noise::default();
                 let same = releases.iter().flat_map(|it| &it.renders).filter(|it| it.app.id == renders.app.id);
                 same.for_each(|it| noise.extend(&it.noise));
-                let objects = rendered(head, &environment, &mut noise).or_else(|refusal| release.failed.if_broken(refusal))?;
+                let objects =
+                    rendered(head, &environment, &mut noise).or_else(|refusal| release.failed.if_broken(refusal))?;
                 expected.apps.push(ExpectedApp::new(environment, Role::Above, &objects, noise));
             }
         }
@@ -162,7 +168,9 @@ impl Expected {
             chosen.iter_mut().filter(|it| it.is_one_of(&configs)).for_each(|it| it.choose(&kinds));
         }
         let subjects = match &release.failed {
-            Failed::Pods { workloads, .. } => workloads.iter().filter_map(|it| self.apps[own].head.find(it)).map(Object::reference).collect(),
+            Failed::Pods { workloads, .. } => {
+                workloads.iter().filter_map(|it| self.apps[own].head.find(it)).map(Object::reference).collect()
+            }
             Failed::App { .. } => workloads,
         };
         scope::choose_for_pods(&kinds, &mut chosen, &subjects);
@@ -178,7 +186,9 @@ impl Expected {
         app.widest = app.widest.as_ref().and(release.history.as_ref()).map(|_| merged(own, &widest));
         if let Failed::App { helm } = &release.failed {
             // What failed as a whole may have changed nothing but its replica counts.
-            if before.changes(&app.wanted).is_empty() && let Some(widest) = &app.widest {
+            if before.changes(&app.wanted).is_empty()
+                && let Some(widest) = &app.widest
+            {
                 app.wanted = widest.clone();
             }
             if let Some([good, bad]) = helm {
@@ -208,7 +218,9 @@ impl Expected {
             Render::prepare(world, &planned);
             for environment in batch {
                 let known = self.position(&environment);
-                if done.iter().any(|it| it.is(&environment)) || known.is_some_and(|it| self.apps[it].role == Role::Failed) {
+                if done.iter().any(|it| it.is(&environment))
+                    || known.is_some_and(|it| self.apps[it].role == Role::Failed)
+                {
                     continue;
                 }
                 done.push(environment.clone());
@@ -224,13 +236,19 @@ impl Expected {
                 let app = &mut self.apps[number];
                 app.role = Role::Other;
                 for sides in &scenes {
-                    let read = |scene: &Scene| Some(Manifests::new(environment.render(scene).ok()?.objects(world).ok()?, &app.noise));
+                    let read = |scene: &Scene| {
+                        Some(Manifests::new(environment.render(scene).ok()?.objects(world).ok()?, &app.noise))
+                    };
                     let Some((good, bad)) = sides.as_ref().and_then(|[good, bad]| read(good).zip(read(bad))) else {
                         app.widest = None;
                         continue;
                     };
-                    let is_child = |name: &ObjectRef| [&good, &bad, &app.head].iter().all(|it| it.get(name).is_some_and(trace::is_app));
-                    due.extend(bad.changes(&good).iter().filter(|name| is_child(name)).map(|it| environment.child(world, it)));
+                    let is_child = |name: &ObjectRef| {
+                        [&good, &bad, &app.head].iter().all(|it| it.get(name).is_some_and(trace::is_app))
+                    };
+                    due.extend(
+                        bad.changes(&good).iter().filter(|name| is_child(name)).map(|it| environment.child(world, it)),
+                    );
                     let mut chosen = Tracked::all(number, [&good, &bad, &app.wanted]);
                     chosen.iter_mut().for_each(|it| it.choose(&kinds));
                     scope::repair(&kinds, &mut chosen);
@@ -247,24 +265,45 @@ impl Expected {
         for number in 0..self.apps.len() {
             let app = &self.apps[number];
             let children = app.head.iter().filter(|(_, object)| trace::is_app(object)).map(|(name, _)| name.clone());
-            let judged: Vec<_> = children.filter(|it| self.position(&app.environment.child(world, it)).is_some()).collect();
+            let judged: Vec<_> =
+                children.filter(|it| self.position(&app.environment.child(world, it)).is_some()).collect();
             self.apps[number].declares.extend(judged);
         }
     }
 
-    /// Whether git no longer declares what failed: later commits have given all of it other values.
+    /// Whether git no longer declares what failed: later commits have replaced its main image, or all of it.
     pub fn has_moved_on(&self) -> bool {
         let failed: Vec<_> = self.apps.iter().filter(|app| app.role == Role::Failed).collect();
         let in_pods = |app: &ExpectedApp, sides: [&Manifests; 2]| {
-            let template = |side: &Manifests, name| side.get(name).and_then(Object::pod_template).cloned().unwrap_or_default();
-            app.pods.iter().flat_map(|name| diff(&template(sides[0], name), &template(sides[1], name))).any(|it| !is_checksum(&it))
+            let template =
+                |side: &Manifests, name| side.get(name).and_then(Object::pod_template).cloned().unwrap_or_default();
+            app.pods
+                .iter()
+                .flat_map(|name| diff(&template(sides[0], name), &template(sides[1], name)))
+                .any(|it| !is_checksum(&it))
         };
-        let has_new_chart = |app: &&ExpectedApp| app.helm.is_some() && app.changed_since.iter().any(|(_, path)| path.starts_with(&["chart"]));
-        let is_about_pods = self.releases.iter().all(|it| matches!(&it.failed, Failed::Pods { configs, .. } if configs.is_empty()));
+        let has_new_chart = |app: &&ExpectedApp| {
+            app.helm.is_some() && app.changed_since.iter().any(|(_, path)| path.starts_with(&["chart"]))
+        };
+        let mut by_image = Vec::new();
+        for (app, name) in failed.iter().flat_map(|app| app.pods.iter().map(move |name| (app, name))) {
+            if let [Some(good), Some(bad), Some(head)] =
+                [&app.good, &app.bad, &app.head].map(|it| it.get(name)?.pod_template())
+                && images::has_moved_on(&name.name, [good, bad, good])
+            {
+                by_image.push(images::has_moved_on(&name.name, [good, bad, head]));
+            }
+        }
+        if !by_image.is_empty() && !by_image.contains(&false) {
+            return true;
+        }
+        let is_about_pods =
+            self.releases.iter().all(|it| matches!(&it.failed, Failed::Pods { configs, .. } if configs.is_empty()));
         if is_about_pods && failed.iter().any(|app| in_pods(app, [&app.good, &app.bad])) {
             return !failed.iter().any(|app| in_pods(app, [&app.head, &app.wanted]));
         }
-        failed.iter().any(has_new_chart) || self.apps.iter().filter(|app| app.role != Role::Other).all(|app| app.wishes().is_empty())
+        failed.iter().any(has_new_chart)
+            || self.apps.iter().filter(|app| app.role != Role::Other).all(|app| app.wishes().is_empty())
     }
 
     /// All that is to change, from HEAD to what is wanted.
@@ -275,7 +314,9 @@ impl Expected {
     /// The images that go back in the failed pods.
     pub fn images(&self) -> Vec<ImageChange> {
         let templates = self.apps.iter().flat_map(|app| {
-            app.pods.iter().filter_map(|name| app.wanted.get(name)?.pod_template().zip(app.head.get(name)?.pod_template()))
+            app.pods
+                .iter()
+                .filter_map(|name| app.wanted.get(name)?.pod_template().zip(app.head.get(name)?.pod_template()))
         });
         templates.flat_map(|(wanted, head)| ImageChange::between(wanted, head)).collect()
     }
@@ -286,12 +327,26 @@ impl ExpectedApp {
         let head = Manifests::new(objects, &noise);
         let [good, bad, wanted, widest] = [(); 4].map(|()| head.clone());
         let (pods, declares, changed_since) = Default::default();
-        Self { environment, role, noise, good, bad, head, wanted, widest: Some(widest), pods, declares, changed_since, helm: None }
+        Self {
+            environment,
+            role,
+            noise,
+            good,
+            bad,
+            head,
+            wanted,
+            widest: Some(widest),
+            pods,
+            declares,
+            changed_since,
+            helm: None,
+        }
     }
 
     fn apply(&mut self, number: usize, chosen: &[Tracked]) {
         self.wanted = merged(number, chosen);
-        self.changed_since.extend(chosen.iter().filter(|it| it.app == number).flat_map(|it| it.outcome().changed_since));
+        self.changed_since
+            .extend(chosen.iter().filter(|it| it.app == number).flat_map(|it| it.outcome().changed_since));
     }
 
     /// The objects that are to change, each as HEAD has it and as it is wanted.
@@ -316,7 +371,8 @@ impl ExpectedApp {
     }
 
     pub fn is_in_failed_pods(&self, name: &ObjectRef, object: &Object, path: &Path) -> bool {
-        self.pods.contains(name) && path.keys().map(str::to_owned).collect::<Vec<_>>().starts_with(&template_keys(object))
+        self.pods.contains(name)
+            && path.keys().map(str::to_owned).collect::<Vec<_>>().starts_with(&template_keys(object))
     }
 }
 

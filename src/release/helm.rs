@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::pods::MOVED_ON;
 use super::timeline::{Reading, Timeline};
-use super::{Failed, Found, History, Release, images, inferred};
+use super::{Failed, Found, History, Release, inferred};
 use crate::apps::helm_release::{self, ChartVersion};
 use crate::apps::{App, Scene, Version};
 use crate::manifest::Fields;
@@ -70,23 +70,11 @@ impl Upgrade<'_> {
                 Some(release) => release,
                 None => self.without_history(head, &attempt, timeline.is_complete() && timeline.oldest() > 0)?,
             },
-            None if !read(head)?.chart.may_be(&self.failed.chart_version) => return Ok(Found::MovedOn(MOVED_ON.into())),
+            None if !read(head)?.chart.may_be(&self.failed.chart_version) => {
+                return Ok(Found::MovedOn(MOVED_ON.into()));
+            }
             None => self.without_history(head, &attempt, false)?,
         };
-        let now = head.render(&self.app)?;
-        let mut verdicts = Vec::new();
-        for bad in release.renders[0].bad.iter().filter(|it| it.pod_template().is_some() && it.kind() != "Job") {
-            let good = release.renders[0].good.iter().find(|it| it.reference() == bad.reference());
-            let head = now.find(&head.world, &bad.reference()).ok().flatten();
-            if let [Some(good), Some(then), Some(head)] = [good, Some(bad), head].map(|it| it?.pod_template())
-                && images::has_moved_on(bad.name(), [good, then, good])
-            {
-                verdicts.push(images::has_moved_on(bad.name(), [good, then, head]));
-            }
-        }
-        if !verdicts.is_empty() && verdicts.into_iter().all(|has_moved_on| has_moved_on) {
-            return Ok(Found::MovedOn(MOVED_ON.into()));
-        }
         let templates = self.workloads.iter().filter_map(|it| Some((it.reference(), it.pod_template()?.clone())));
         release.running = templates.collect();
         Ok(Found::Release(release.into()))
@@ -109,7 +97,8 @@ impl Upgrade<'_> {
         let is_confirmed = |it: &Declared| {
             config_digest(&it.values) == self.running.config_digest || (has_same_values && it.values == bad.values)
         };
-        let (mut sides, mut indices, mut doubts) = ([timeline.version(newest.0), timeline.as_committed(newest.0)], [newest.0; 2], None);
+        let (mut sides, mut indices, mut doubts) =
+            ([timeline.version(newest.0), timeline.as_committed(newest.0)], [newest.0; 2], None);
 
         // Under a range or `reconcileStrategy: Revision`, the chart changes although the HelmRelease does not.
         if !(has_same_values && is_new_chart && bad.chart.may_be(&self.running.chart_version)) {
@@ -117,17 +106,21 @@ impl Upgrade<'_> {
             let before = timeline.next(&newest, &read, &|a, b| a == b)?;
             timeline.base = pinned;
             let Some((before, _)) = before else { return Ok(None) };
-            let trusts_digests = config_digest(&bad.values) == self.failed.config_digest && (is_new_chart || !has_same_values);
+            let trusts_digests =
+                config_digest(&bad.values) == self.failed.config_digest && (is_new_chart || !has_same_values);
             let by_digest = |it: &Declared| is_confirmed(it) && (is_new_chart || !has_same_values);
             let Some((index, is_sure)) = self.find_good(head, timeline, before, &by_digest, trusts_digests)? else {
                 return Ok(None);
             };
             (sides, indices) = ([timeline.version(index), timeline.as_committed(before - 1)], [index, before - 1]);
-            doubts = (!is_sure && !has_same_values).then(|| self.unconfirmed("goes back to the commit that fits its pods best"));
+            doubts = (!is_sure && !has_same_values)
+                .then(|| self.unconfirmed("goes back to the commit that fits its pods best"));
         }
         if let Some([good, bad]) = self.commits_of_chart(head)? {
             let by_commit = [sides[0].wound_back(good), sides[1].wound_back(bad)];
-            if read(&head.at(by_commit[0].clone())).map(|it| it.values) == read(&head.at(sides[0].clone())).map(|it| it.values) {
+            if read(&head.at(by_commit[0].clone())).map(|it| it.values)
+                == read(&head.at(sides[0].clone())).map(|it| it.values)
+            {
                 sides = by_commit;
             }
         }
@@ -136,7 +129,8 @@ impl Upgrade<'_> {
         }
         let helm = [read(&head.at(sides[0].clone()))?.value(), bad.value()];
         let (apps, history) = ([self.app.clone()], timeline.history(sides, indices)?);
-        let mut release = Release::of(head, &apps, self.app.object.reference(), Failed::App { helm: Some(helm) }, history)?;
+        let mut release =
+            Release::of(head, &apps, self.app.object.reference(), Failed::App { helm: Some(helm) }, history)?;
         release.doubts.extend(doubts);
         Ok(Some(release))
     }
@@ -161,13 +155,17 @@ impl Upgrade<'_> {
                 if by_digest(declared) {
                     return Ok(Some((*index, true)));
                 }
-                let misfits = if trusts_digests { None } else { timeline.read(*index, &|scene| self.misfits(scene))? };
+                let misfits =
+                    if trusts_digests { None } else { timeline.read(*index, &|scene| self.misfits(scene))? };
                 // With no difference in the pods, only a commit made since the running release can be the failed one.
-                let is_next = *index == start && timeline.commit(start - 1).is_some_and(|it| self.is_since_running(it.time));
+                let is_next =
+                    *index == start && timeline.commit(start - 1).is_some_and(|it| self.is_since_running(it.time));
                 match (misfits, best) {
                     (Some(count), Some((_, fewest))) if count > fewest => break,
                     (Some(count), Some((_, fewest))) if count < fewest => best = Some((*index, count)),
-                    (Some(count), None) if count < at_bad || (count == at_bad && is_next) => best = Some((*index, count)),
+                    (Some(count), None) if count < at_bad || (count == at_bad && is_next) => {
+                        best = Some((*index, count))
+                    }
                     (Some(count), None) if count > at_bad && *index > start + MOST_WITHOUT_BAD => break,
                     _ => {}
                 }
@@ -181,7 +179,8 @@ impl Upgrade<'_> {
     fn misfits(&self, scene: &Scene) -> Result<usize, Refusal> {
         let (render, mut count) = (scene.render(&self.app)?, 0);
         for live in self.workloads {
-            let template = |it: Option<&Object>| it.and_then(Object::pod_template).map(Fields::of_template).unwrap_or_default();
+            let template =
+                |it: Option<&Object>| it.and_then(Object::pod_template).map(Fields::of_template).unwrap_or_default();
             count += template(render.find(&scene.world, &live.reference())?).differences(&template(Some(live))).len();
         }
         Ok(count)
@@ -212,15 +211,17 @@ impl Upgrade<'_> {
         let (opaque, bad) = (render.plan.opaque(), render.objects(&head.world)?.to_vec());
         let is_remote = helm_release::git_chart(&render).is_none();
         let mut wanted = attempt.clone();
-        let good = if is_remote && self.running.chart_version != self.failed.chart_version && attempt.chart.digest.is_none() {
-            let bare = self.running.chart_version.split('+').next().unwrap_or_default().trim_start_matches('v');
-            let is_prefixed = [&attempt.chart.version, &self.running.chart_version].iter().any(|it| it.starts_with('v'));
-            wanted.chart.version = format!("{}{bare}", if is_prefixed { "v" } else { "" });
-            let chart = Some((self.app.object.reference(), wanted.chart.version.clone()));
-            live.at(Version { chart, ..Version::default() }).render(&self.app)?.objects(&head.world)?.to_vec()
-        } else {
-            bad.clone()
-        };
+        let good =
+            if is_remote && self.running.chart_version != self.failed.chart_version && attempt.chart.digest.is_none() {
+                let bare = self.running.chart_version.split('+').next().unwrap_or_default().trim_start_matches('v');
+                let is_prefixed =
+                    [&attempt.chart.version, &self.running.chart_version].iter().any(|it| it.starts_with('v'));
+                wanted.chart.version = format!("{}{bare}", if is_prefixed { "v" } else { "" });
+                let chart = Some((self.app.object.reference(), wanted.chart.version.clone()));
+                live.at(Version { chart, ..Version::default() }).render(&self.app)?.objects(&head.world)?.to_vec()
+            } else {
+                bad.clone()
+            };
         let has_same_values = self.running.config_digest == self.failed.config_digest;
         let good = match wanted != *attempt && has_same_values {
             true => good,
@@ -257,7 +258,10 @@ impl Upgrade<'_> {
         if !opaque.is_empty() {
             return Refusal::new(
                 Code::ValueInSecret,
-                format!("no commit explains the failed upgrade, so its cause may be in {}, which trueup does not read", list(opaque)),
+                format!(
+                    "no commit explains the failed upgrade, so its cause may be in {}, which trueup does not read",
+                    list(opaque)
+                ),
                 "Revert it there by hand, and keep versions in plain values or a ConfigMap.",
             );
         }

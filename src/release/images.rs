@@ -34,7 +34,8 @@ pub fn take_back_copies(template: &mut Value, good: &Value, bad: &Value) {
         let Some((running, failed)) = running.zip(failed) else { continue };
         for container in containers_mut(template) {
             let image = container.text("/image").filter(|it| Image::parse(it).name == Image::parse(&failed).name);
-            if container.text("/name").is_some_and(is_new) && image.is_some_and(|it| still_runs(&running, &failed, it)) {
+            if container.text("/name").is_some_and(is_new) && image.is_some_and(|it| still_runs(&running, &failed, it))
+            {
                 container["image"] = running.clone().into();
             }
         }

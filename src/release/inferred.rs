@@ -15,7 +15,10 @@ use crate::model::{Image, ImageChange, Json, Kind, Object, ObjectRef, Refusal, i
 pub fn release(head: &Scene, mut release: Release, pods: &Pods) -> Result<Release, Refusal> {
     let kinds = Kinds::new(head.world.config);
     let own = &release.renders[0].bad;
-    let found = own.iter().find(|it| it.reference() == pods.subject).or(own.iter().find(|it| it.reference().is_namesake(&pods.subject)));
+    let found = own
+        .iter()
+        .find(|it| it.reference() == pods.subject)
+        .or(own.iter().find(|it| it.reference().is_namesake(&pods.subject)));
     let Some(bad) = found.cloned() else { return Ok(release) };
     let mut good = bad.clone();
     if let Some(slot) = good.value_mut().pointer_mut(bad.template_pointer()) {
@@ -29,7 +32,10 @@ pub fn release(head: &Scene, mut release: Release, pods: &Pods) -> Result<Releas
             *object = good.clone();
         }
         if name == bad.reference() || name.is_namesake(&pods.workload) {
-            version_labels(object, &ImageChange::between(good.at(good.template_pointer()), bad.at(bad.template_pointer())));
+            version_labels(
+                object,
+                &ImageChange::between(good.at(good.template_pointer()), bad.at(bad.template_pointer())),
+            );
         }
         if object.pod_template().is_none() || name == bad.reference() {
             follow(&kinds, object, [&good, &bad], &moves, &everything);
@@ -114,9 +120,15 @@ fn applied(value: &Value, differences: &[Difference]) -> Value {
         }
         // What the removal has emptied goes too.
         for end in (0..path.0.len()).rev().filter(|_| to.is_null()) {
-            let is_gone = |it: &Value| it.is_null() || it.as_array().is_some_and(Vec::is_empty) || it.as_object().is_some_and(|map| map.is_empty());
+            let is_gone = |it: &Value| {
+                it.is_null()
+                    || it.as_array().is_some_and(Vec::is_empty)
+                    || it.as_object().is_some_and(|map| map.is_empty())
+            };
             match (place_mut(&mut value, &path.0[..end]), &path.0[end]) {
-                (Some(Value::Object(map)), Segment::Key(key)) if map.get(key).is_some_and(is_gone) => drop(map.remove(key)),
+                (Some(Value::Object(map)), Segment::Key(key)) if map.get(key).is_some_and(is_gone) => {
+                    drop(map.remove(key))
+                }
                 (Some(Value::Array(items)), _) => items.retain(|item| !item.is_null()),
                 _ => {}
             }
@@ -127,7 +139,9 @@ fn applied(value: &Value, differences: &[Difference]) -> Value {
 
 fn version_labels(workload: &mut Object, images: &[ImageChange]) {
     let tag = |image: &Option<String>| Some(Image::parse(image.as_ref()?).tag?.trim_start_matches('v').to_owned());
-    let Some(labels) = workload.value_mut().pointer_mut("/metadata/labels").and_then(Value::as_object_mut) else { return };
+    let Some(labels) = workload.value_mut().pointer_mut("/metadata/labels").and_then(Value::as_object_mut) else {
+        return;
+    };
     for (running, failed) in images.iter().filter_map(|it| tag(&it.running).zip(tag(&it.failed))) {
         for value in labels.values_mut() {
             if let Some(text) = value.as_str().filter(|text| text.trim_start_matches('v') == failed) {
@@ -140,7 +154,8 @@ fn version_labels(workload: &mut Object, images: &[ImageChange]) {
 /// Gives an object the labels, ports and names that the running pods have, where it points at the failed ones.
 fn follow(kinds: &Kinds, object: &mut Object, [good, bad]: [&Object; 2], moves: &[Difference], all: &[Object]) {
     let fields = references::finding(kinds, object, bad);
-    let others: Vec<_> = all.iter().filter(|it| *it != bad && !references::finding(kinds, object, it).is_empty()).collect();
+    let others: Vec<_> =
+        all.iter().filter(|it| *it != bad && !references::finding(kinds, object, it).is_empty()).collect();
     let (labels, old_labels) = (references::pod_labels(bad), references::pod_labels(good));
     let ports = moves.iter().filter(|it| it.path.keys().any(|key| key == "ports"));
     let ports: Vec<_> = ports.filter(|it| others.iter().all(|other| !references::has_port(other, &it.from))).collect();
@@ -157,7 +172,9 @@ fn follow(kinds: &Kinds, object: &mut Object, [good, bad]: [&Object; 2], moves: 
     }
     let mut renames: Vec<(Vec<String>, String, String)> = Vec::new();
     for (name, old) in &names {
-        let uses = references::of(kinds, object).into_iter().filter(|it| matches!(&it.target, Target::Named(it, _) if it == name));
+        let uses = references::of(kinds, object)
+            .into_iter()
+            .filter(|it| matches!(&it.target, Target::Named(it, _) if it == name));
         let own = references::naming_field(kinds, object, name).into_iter();
         renames.extend(uses.map(|it| it.keys).chain(own).map(|keys| (keys, name.name.clone(), old.clone())));
     }

@@ -23,13 +23,15 @@ use std::collections::BTreeSet;
 pub use compare::{Deviation, Fault, is_checksum};
 pub use expected::{Expected, ExpectedApp, Role};
 pub use kinds::Kinds;
-pub use pods::{MOVED_ON, Pods};
+pub use pods::{MOVED_ON, Pods, only_history_shows};
 use serde_json::Value;
 
 use crate::apps::{App, Noise, Scene, Version};
 use crate::manifest::Difference;
 use crate::model::text::code;
-use crate::model::{Change, Code, Commit, Inputs, Object, ObjectRef, Place, Refusal, Rollback, Warning};
+use crate::model::{
+    Change, Code, Commit, Concern, Inputs, Object, ObjectRef, Overlay, Place, Refusal, Rollback, Warning,
+};
 use crate::trace;
 
 pub enum Found {
@@ -103,15 +105,41 @@ impl Release {
     }
 
     /// The release that leads from `good` to `bad` for these workloads of an app, whatever the cluster runs.
-    pub fn between(head: &Scene, app: &App, workloads: Vec<ObjectRef>, [good, bad]: [Version; 2]) -> Result<Self, Refusal> {
+    pub fn between(
+        head: &Scene,
+        app: &App,
+        workloads: Vec<ObjectRef>,
+        [good, bad]: [Version; 2],
+    ) -> Result<Self, Refusal> {
         let files: BTreeSet<_> = good.overlay.keys().chain(bad.overlay.keys()).cloned().collect();
         let subject = workloads.first().cloned().unwrap_or_else(|| app.object.reference());
         let history = History { good, bad, files, ..History::default() };
         Self::of(head, std::slice::from_ref(app), subject, Failed::Pods { workloads, configs: Vec::new() }, history)
     }
 
+    /// A pin, seen as a release that `lift` takes back.
+    pub fn of_pin(head: &Scene, app: &App, workload: &ObjectRef, lift: Overlay) -> Result<Self, Refusal> {
+        let sides = [Version { overlay: lift, ..Version::default() }, Version::default()];
+        let mut release = Self::between(head, app, vec![workload.clone()], sides)?;
+        let own = &release.renders[0];
+        let text = format!(
+            "Without its pin, {} gets what the shared line says now. This environment has not run that.",
+            code(workload)
+        );
+        release
+            .doubts
+            .extend((own.good != own.bad).then(|| Warning::new(Concern::StartsARollout, text).about([workload])));
+        Ok(release)
+    }
+
     /// The first of `apps` renders the subject.
-    fn of(head: &Scene, apps: &[App], subject: ObjectRef, failed: Failed, mut history: History) -> Result<Self, Refusal> {
+    fn of(
+        head: &Scene,
+        apps: &[App],
+        subject: ObjectRef,
+        failed: Failed,
+        mut history: History,
+    ) -> Result<Self, Refusal> {
         let world = &head.world;
         let (good, bad) = (head.at(history.good.clone()), head.at(history.bad.clone()));
         let mut renders = Vec::new();
@@ -125,7 +153,9 @@ impl Release {
                     Renders { noise: then?.noise(world)?.clone(), app, good, bad }
                 }
                 (Ok(good), Ok(bad)) => Renders { app, good, bad, noise: Noise::default() },
-                (Err(refusal), _) | (_, Err(refusal)) if number == 0 || refusal.code.is_transient() => return Err(refusal),
+                (Err(refusal), _) | (_, Err(refusal)) if number == 0 || refusal.code.is_transient() => {
+                    return Err(refusal);
+                }
                 // An app above was not there yet, so the release changed nothing in it.
                 _ => Renders { app, good: Vec::new(), bad: Vec::new(), noise: Noise::default() },
             });

@@ -14,7 +14,9 @@ use super::{Failed, Found, Kinds, Release, images, inferred};
 use crate::apps::{App, Noise, Scene, Version, not_rendered};
 use crate::manifest::{Fields, Path, canonical, diff};
 use crate::model::text::{code, list};
-use crate::model::{Code, Concern, ConfigChange, Image, Json, Kind, Object, ObjectRef, Refusal, Warning, containers_mut};
+use crate::model::{
+    Code, Concern, ConfigChange, Image, Json, Kind, Object, ObjectRef, Refusal, Warning, containers_mut,
+};
 
 /// How many different pod templates are looked at for one that failed, before concluding that git never had it.
 const MOST_WITHOUT_BAD: usize = 24;
@@ -62,7 +64,8 @@ impl Pods<'_> {
         let Some(run) = live.find_bad(&mut timeline, at_head)? else { return live.not_in_git(head, &mut timeline) };
         let bad = timeline.as_committed(run.oldest);
 
-        let template = |scene: &Scene| Ok::<_, Refusal>(live.object(scene)?.pod_template().cloned().unwrap_or_default());
+        let template =
+            |scene: &Scene| Ok::<_, Refusal>(live.object(scene)?.pod_template().cloned().unwrap_or_default());
         let (then, now) = (template(&head.at(bad.clone()))?, template(head).unwrap_or_default());
         let guessed = inferred::template(&then, self.running, self.failed);
         if now.is_null() || images::has_moved_on(&self.subject.name, [&guessed, &then, &now]) {
@@ -80,7 +83,8 @@ impl Pods<'_> {
                 let is_good = |scene: &Scene| live.read(scene).is_ok_and(|it| it == fields);
                 let is_bad = |scene: &Scene| live.read(scene).is_ok_and(|it| live.is_alike(&it, &run.fields));
                 let mut records = super::lineage(head, &live.apps)?.into_iter().map(|app| Sync::all(&app.object));
-                let widened = records.find_map(|syncs| deployed::widen(head, &timeline, &syncs, &sides, [&is_good, &is_bad]));
+                let widened =
+                    records.find_map(|syncs| deployed::widen(head, &timeline, &syncs, &sides, [&is_good, &is_bad]));
                 sides = widened.unwrap_or(sides);
                 let mut release = live.release(head, timeline.history(sides, [index, run.oldest])?)?;
                 release.doubts.extend(live.differs_from_running(&fields, &run.fields));
@@ -88,7 +92,11 @@ impl Pods<'_> {
             }
             Err(_) if guessed == then && self.configs.is_empty() => return live.not_in_git(head, &mut timeline),
             Err(NoGood::NeverInGit) if now == then => return Err(live.never_ran()),
-            Err(_) => inferred::release(head, live.release(head, super::History { bad: bad.clone(), good: bad, ..Default::default() })?, self)?,
+            Err(_) => inferred::release(
+                head,
+                live.release(head, super::History { bad: bad.clone(), good: bad, ..Default::default() })?,
+                self,
+            )?,
         };
         release.running = vec![(self.subject.clone(), self.running.clone())];
         Ok(Found::Release(release.into()))
@@ -96,6 +104,18 @@ impl Pods<'_> {
 }
 
 pub const MOVED_ON: &str = "git has moved on: it no longer declares what failed";
+
+/// The two live templates differ only in what a hash stands for, or in what git no longer has.
+pub fn only_history_shows(subject: &ObjectRef) -> Refusal {
+    Refusal::new(
+        Code::NoEditFound,
+        format!(
+            "only the history can show what the release changed for {}, and no commit in reach does",
+            code(subject)
+        ),
+        "Give a shallow checkout its history, raise `git.history_depth` for an old release, or revert by hand.",
+    )
+}
 
 enum NoGood {
     /// The history ends first.
@@ -130,7 +150,8 @@ impl<'a> Live<'a> {
 
     fn read(&self, scene: &Scene) -> Result<Fields, Refusal> {
         let mut configs = Vec::new();
-        for (config, app) in self.pods.configs.iter().flat_map(|config| self.apps.iter().map(move |app| (config, app))) {
+        for (config, app) in self.pods.configs.iter().flat_map(|config| self.apps.iter().map(move |app| (config, app)))
+        {
             let found = scene.render(app)?.find(&scene.world, &self.pods.config(config))?.cloned();
             configs.extend(found.map(|found| (&*config.name, found)));
         }
@@ -166,7 +187,8 @@ impl<'a> Live<'a> {
             let before = timeline.next(&reading, &|scene| self.read(scene), &|a, b| self.is_alike(a, b))?;
             let oldest = before.as_ref().map_or(timeline.oldest(), |(index, _)| index - 1);
             let to_beat = best.as_ref().map_or(0, |best| fit(&best.fields, &self.failed));
-            let is_better = |it: &Fields| fit(it, &self.failed) > to_beat && !self.has_other_main_image(it, &self.failed);
+            let is_better =
+                |it: &Fields| fit(it, &self.failed) > to_beat && !self.has_other_main_image(it, &self.failed);
             if let Some(fields) = reading.1.filter(is_better) {
                 best = Some(BadRun { newest: reading.0, oldest, fields, before: before.clone() });
             }
@@ -191,8 +213,14 @@ impl<'a> Live<'a> {
         &fields.differences(&self.running) - &bad.differences(&self.failed)
     }
 
-    fn find_good(&self, head: &Scene, timeline: &mut Timeline, run: &BadRun) -> Result<Result<(usize, Fields), NoGood>, Refusal> {
-        let is_declared = |fields: &Fields, misfits: &BTreeSet<Path>| misfits.iter().any(|path| fields.get(path).is_some());
+    fn find_good(
+        &self,
+        head: &Scene,
+        timeline: &mut Timeline,
+        run: &BadRun,
+    ) -> Result<Result<(usize, Fields), NoGood>, Refusal> {
+        let is_declared =
+            |fields: &Fields, misfits: &BTreeSet<Path>| misfits.iter().any(|path| fields.get(path).is_some());
         let (mut best, mut fewest) = (None, self.misfits(&run.fields, &run.fields));
         // What only the cluster has may have been injected, so a version that declares nothing wrong can be Good.
         let mut may_be_good = !is_declared(&run.fields, &fewest);
@@ -208,7 +236,9 @@ impl<'a> Live<'a> {
                 if misfits.len() < fewest.len() && !self.has_other_main_image(fields, &self.running) {
                     (may_be_good, since_best) = (!is_declared(fields, &misfits), 0);
                     (best, fewest) = (Some((*index, fields.clone())), misfits);
-                } else if (may_be_good && misfits.len() > fewest.len()) || (best.is_some() && since_best > MOST_AFTER_BEST) {
+                } else if (may_be_good && misfits.len() > fewest.len())
+                    || (best.is_some() && since_best > MOST_AFTER_BEST)
+                {
                     break;
                 }
                 if fewest.is_empty() {
@@ -252,42 +282,38 @@ impl<'a> Live<'a> {
             return Ok(Found::Release(release.into()));
         }
         let now = self.read(head).unwrap_or_default();
-        let shows_failure = |fields: &Fields| self.fit(fields, &self.failed) > self.fit(&now, &self.failed);
+        let is_held = !self.has_other_main_image(&now, &self.failed) && self.fit(&now, &self.failed) > 0;
+        let declares_other =
+            self.changed.iter().filter_map(|path| now.get(path)).any(|it| !it.to_string().contains("${"));
         let has_moved_on = match applied {
             // A shallow checkout may lack the commit that the cluster last applied.
-            Some(None) => !self.is_only_removed(&now),
-            Some(Some((applied, false))) => self.read(&head.at(applied)).is_ok_and(|then| shows_failure(&then)),
+            Some(None) => declares_other && !is_held,
+            Some(Some((applied, false))) => self
+                .read(&head.at(applied))
+                .is_ok_and(|then| self.fit(&then, &self.failed) > self.fit(&now, &self.failed)),
             _ => false,
         };
         if has_moved_on {
             return Ok(Found::MovedOn(MOVED_ON.into()));
         }
-        if self.is_only_removed(&now) && !timeline.is_complete() {
-            return Err(Refusal::new(
-                Code::NoEditFound,
-                format!("the failed pods of {} lack {}, and no commit in reach shows that git had it", code(&self.pods.subject), list(&self.changed)),
-                "Give a shallow checkout its history, raise `git.history_depth`, or revert by hand.",
-            ));
+        if is_held && !timeline.is_complete() {
+            return Err(only_history_shows(&self.pods.subject));
         }
         let differences = diff(&canonical(self.pods.failed), &canonical(self.pods.running));
         let configs = self.pods.configs.iter().flat_map(|config| diff(&config.failed, &config.running));
         Ok(Found::NotInGit(self.pods.app.clone(), differences.into_iter().chain(configs).collect()))
     }
 
-    /// Whether git agrees with the failed side only in lacking what runs.
-    fn is_only_removed(&self, now: &Fields) -> bool {
-        !self.changed.is_empty() && self.changed.iter().all(|path| now.get(path).is_none())
-            && self.changed.iter().any(|path| self.failed.get(path).is_none())
-    }
-
     /// A reloader restarts pods by stamping their template with the name of the ConfigMap or Secret that changed. The
     /// release is then the last change to that object which the cluster has applied.
     fn reloaded(&self, head: &Scene, timeline: &mut Timeline, applied: &Version) -> Result<Option<Release>, Refusal> {
         let plain = |text: &str| text.to_uppercase().replace(|c: char| !c.is_alphanumeric(), "_");
-        let stamps = self.changed.iter().filter_map(|path| Some(plain(&format!("_{path}_{}_", self.failed.text(path)?))));
+        let stamps =
+            self.changed.iter().filter_map(|path| Some(plain(&format!("_{path}_{}_", self.failed.text(path)?))));
         let (stamps, world, then) = (stamps.collect::<Vec<_>>(), &head.world, head.at(applied.clone()));
         let (Ok(render), Ok(workload)) = (then.render(&self.pods.app), self.object(&then)) else { return Ok(None) };
-        let mut named = used_by(&Kinds::new(world.config), &workload, &render.objects(world)?.iter().collect::<Vec<_>>());
+        let mut named =
+            used_by(&Kinds::new(world.config), &workload, &render.objects(world)?.iter().collect::<Vec<_>>());
         named.retain(|it| {
             let (name, kind) = (plain(&format!("_{}_", it.name)), plain(&it.kind));
             stamps.iter().any(|stamp| stamp.contains(&name) && stamp.contains(&kind))
@@ -323,7 +349,11 @@ impl<'a> Live<'a> {
     fn never_ran(&self) -> Refusal {
         Refusal::new(
             Code::NoEditFound,
-            format!("no commit makes {} render the version of {} that is running", code(self.pods.app.object.reference()), code(&self.pods.subject)),
+            format!(
+                "no commit makes {} render the version of {} that is running",
+                code(self.pods.app.object.reference()),
+                code(&self.pods.subject)
+            ),
             "That version was set in the cluster, and trueup writes nothing from there to git. Commit the version that you want.",
         )
     }
@@ -337,7 +367,14 @@ impl Pods<'_> {
 
 /// A template with the data of its ConfigMaps beside `metadata` and `spec`.
 fn fields<'a>(template: &Value, configs: impl Iterator<Item = (&'a str, &'a Value)>) -> Fields {
-    let data = |map: &Value| ["data", "binaryData"].iter().filter_map(|key| map[key].as_object()).flatten().map(|(key, value)| (key.clone(), value.clone())).collect();
+    let data = |map: &Value| {
+        ["data", "binaryData"]
+            .iter()
+            .filter_map(|key| map[key].as_object())
+            .flatten()
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
+    };
     let configs: Map<_, _> = configs.map(|(name, map)| (name.to_owned(), Value::Object(data(map)))).collect();
     let mut whole = canonical(template);
     if !configs.is_empty() {

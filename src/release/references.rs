@@ -58,7 +58,8 @@ pub fn of(kinds: &Kinds, object: &Object) -> Vec<Reference> {
     let mut found = Vec::new();
     walk(object.value(), &Value::Null, &mut Vec::new(), &mut |keys, holder, value| {
         let key = keys.last().map_or("", String::as_str);
-        let mut add = |target| found.push(Reference { keys: keys.to_vec(), target, is_optional: holder.flag("/optional") });
+        let mut add =
+            |target| found.push(Reference { keys: keys.to_vec(), target, is_optional: holder.flag("/optional") });
         if ignored.iter().any(|field| keys.starts_with(field)) || ["metadata", "status"].contains(&key) {
             return false;
         }
@@ -73,7 +74,8 @@ pub fn of(kinds: &Kinds, object: &Object) -> Vec<Reference> {
         let by_rule = || uses.iter().find(|(_, end)| keys.ends_with(end)).map(|(kind, _)| kind.as_str());
         if let Some(kind) = holder.text("/kind").filter(|_| key == "name" && keys.len() > 1).or_else(by_rule) {
             let namespace = holder.text("/namespace").unwrap_or(object.namespace());
-            let name = ObjectRef { group: String::new(), kind: kind.into(), namespace: namespace.into(), name: name.into() };
+            let name =
+                ObjectRef { group: String::new(), kind: kind.into(), namespace: namespace.into(), name: name.into() };
             parts(kind, holder).into_iter().for_each(|part| add(Target::Named(name.clone(), part)));
         } else if keys.ends_with(&["volumeMounts".into(), "name".into()]) {
             add(Target::Volume(name.into()));
@@ -85,7 +87,8 @@ pub fn of(kinds: &Kinds, object: &Object) -> Vec<Reference> {
 
 /// The keys of a ConfigMap or Secret, or the port of a Service, that a reference asks for. Null asks for none.
 fn parts(kind: &str, holder: &Value) -> Vec<Value> {
-    let fields: &[&str] = if kind == "Service" { &["/port/number", "/port/name", "/port", "/servicePort"] } else { &["/key"] };
+    let fields: &[&str] =
+        if kind == "Service" { &["/port/number", "/port/name", "/port", "/servicePort"] } else { &["/key"] };
     let part = fields.iter().map(|field| holder.at(field)).find(|part| part.is_string() || part.is_number());
     let items = holder.items("/items").iter().map(|item| item["key"].clone());
     items.chain([part.cloned().unwrap_or_default()]).collect()
@@ -99,7 +102,8 @@ fn is_selector(key: &str, value: &Value) -> bool {
 /// Where a `targetPort` stands beside it, `port` is the object's own and not that of its pods.
 fn is_port(key: &str, holder: &Value, value: &Value) -> bool {
     let is_own = key == "nodePort" || (key == "port" && !holder["targetPort"].is_null());
-    let is_named_so = ["port", "ports"].iter().any(|end| key == *end) || ["Port", "Ports"].iter().any(|end| key.ends_with(end));
+    let is_named_so =
+        ["port", "ports"].iter().any(|end| key == *end) || ["Port", "Ports"].iter().any(|end| key.ends_with(end));
     is_named_so && !is_own && (value.is_string() || value.is_number())
 }
 
@@ -159,7 +163,10 @@ pub fn naming_field(kinds: &Kinds, object: &Object, wanted: &ObjectRef) -> Optio
     }
     let fields = kinds.rules(object.kind()).filter_map(|rule| rule.makes.get(&wanted.kind)).flatten();
     let mut named = fields.map(|field| keys(field)).map(|field| (at(object.value(), &field), field));
-    named.find(|(names, _)| !names.is_empty()).filter(|(names, _)| names.iter().any(|it| **it == wanted.name)).map(|(_, field)| field)
+    named
+        .find(|(names, _)| !names.is_empty())
+        .filter(|(names, _)| names.iter().any(|it| **it == wanted.name))
+        .map(|(_, field)| field)
 }
 
 pub fn provides(kinds: &Kinds, object: &Object, wanted: &ObjectRef) -> bool {
@@ -233,7 +240,9 @@ pub fn dangling(kinds: &Kinds, after: &[&Object], earlier: [&[&Object]; 2]) -> V
             // What Good itself left dangling, such as a port that its pods did not declare, is no harm of the edit.
             let dangled_at_good = || {
                 let was = good.iter().find(|it| it.reference() == object.reference());
-                was.is_some_and(|was| of(kinds, was).contains(&reference) && !resolves(kinds, was, &reference.target, good))
+                was.is_some_and(|was| {
+                    of(kinds, was).contains(&reference) && !resolves(kinds, was, &reference.target, good)
+                })
             };
             if !resolves(kinds, object, &reference.target, after)
                 && [head, good].iter().any(resolved_in)
@@ -266,7 +275,12 @@ fn at<'a>(value: &'a Value, keys: &[String]) -> Vec<&'a Value> {
 }
 
 /// Calls `visit` with each value's keys and the map that holds it, and goes no deeper where that says no.
-fn walk(value: &Value, holder: &Value, keys: &mut Vec<String>, visit: &mut dyn FnMut(&[String], &Value, &Value) -> bool) {
+fn walk(
+    value: &Value,
+    holder: &Value,
+    keys: &mut Vec<String>,
+    visit: &mut dyn FnMut(&[String], &Value, &Value) -> bool,
+) {
     match value {
         Value::Array(items) => items.iter().for_each(|item| walk(item, holder, keys, visit)),
         _ if !visit(keys, holder, value) => {}

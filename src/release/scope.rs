@@ -55,7 +55,9 @@ impl Tracked {
         for (name, _) in good.iter().filter(|(name, _)| !paired.contains(name)) {
             all.push([side(good, Some(name)), None, side(head, Some(name).filter(|name| taken.insert(name)))]);
         }
-        all.extend(head.iter().filter(|(name, _)| !taken.contains(name)).map(|(name, _)| [None, None, side(head, Some(name))]));
+        all.extend(
+            head.iter().filter(|(name, _)| !taken.contains(name)).map(|(name, _)| [None, None, side(head, Some(name))]),
+        );
         all.into_iter().map(|sides| Self { app, sides, choice: Choice::default() }).collect()
     }
 
@@ -126,7 +128,8 @@ impl Tracked {
             }
             _ if !choice.whole => keep(head),
             (Some(_), None, None) => keep(good),
-            (None, Some((_, bad)), Some((_, now))) if !choice.is_needed && diff(bad.value(), now.value()).is_empty() => {}
+            (None, Some((_, bad)), Some((_, now)))
+                if !choice.is_needed && diff(bad.value(), now.value()).is_empty() => {}
             (None, Some(_), Some((name, _))) if !choice.is_needed => {
                 keep(head);
                 outcome.changed_since.push((name.clone(), Path::default()));
@@ -155,9 +158,10 @@ pub fn choose_for_pods(kinds: &Kinds, all: &mut [Tracked], workloads: &BTreeSet<
         failed.filter_map(|it| it.side(side)).filter(|it| it.pod_template().is_some()).cloned().collect()
     };
     let pods = [failed(all, 0), failed(all, 1)];
-    let images = pods[0].iter().zip(&pods[1]).flat_map(|(good, bad)| {
-        ImageChange::between(good.at(good.template_pointer()), bad.at(bad.template_pointer()))
-    });
+    let images = pods[0]
+        .iter()
+        .zip(&pods[1])
+        .flat_map(|(good, bad)| ImageChange::between(good.at(good.template_pointer()), bad.at(bad.template_pointer())));
     let versions: Vec<_> = images.filter_map(|it| Some(Image::parse(it.failed.as_ref()?).tag?.to_owned())).collect();
 
     let mut used = BTreeSet::new();
@@ -191,7 +195,8 @@ fn version_fields(workload: &Object, versions: &[String]) -> Vec<Vec<String>> {
     let mut fields = Vec::new();
     for section in ["labels", "annotations"] {
         for (key, value) in workload.value()["metadata"][section].as_object().into_iter().flatten() {
-            let is_named_so = section == "labels" && ["version", "chart"].iter().any(|end| key.to_lowercase().ends_with(end));
+            let is_named_so =
+                section == "labels" && ["version", "chart"].iter().any(|end| key.to_lowercase().ends_with(end));
             let holds_one = |text: &str| versions.iter().any(|version| text.contains(version.trim_start_matches('v')));
             if is_named_so || value.as_str().is_some_and(holds_one) {
                 fields.push(vec!["metadata".into(), section.into(), key.clone()]);
@@ -230,7 +235,9 @@ fn follows_its_target(kinds: &Kinds, holder: &mut Tracked, reference: &Reference
     let before = holder.choice.clone();
     match (&reference.target, holder.side(0)) {
         (_, None) => holder.choose(kinds),
-        (Target::Named(..), _) => drop(holder.choice.fields.insert(reference.keys[..reference.keys.len() - 1].to_vec())),
+        (Target::Named(..), _) => {
+            drop(holder.choice.fields.insert(reference.keys[..reference.keys.len() - 1].to_vec()))
+        }
         _ => drop(holder.choice.fields.insert(reference.keys.clone())),
     }
     holder.choice != before

@@ -146,7 +146,8 @@ impl<'a> Timeline<'a> {
         let git = self.head.world.git;
         let mut between = BTreeSet::new();
         for at in self.branches().filter(|at| good.of_branch(at) != bad.of_branch(at)) {
-            between.extend(git.changed(bad.of_branch(at), &good.of_branch(at).commit)?.iter().map(|path| at.place(path)));
+            between
+                .extend(git.changed(bad.of_branch(at), &good.of_branch(at).commit)?.iter().map(|path| at.place(path)));
         }
         // In a repository of many services, other commits of the same days are no part of this release.
         let mut files = between.clone();

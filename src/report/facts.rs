@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use super::{Mask, chart};
 use crate::lifecycle::Earlier;
 use crate::model::text::{code, list};
-use crate::model::{Concern, Change, Commit, Ending, Image, ImageChange, Metric, Phase, Revert, Rollback, Trigger, Warning};
+use crate::model::{
+    Change, Commit, Concern, Ending, Image, ImageChange, Metric, Phase, Revert, Rollback, Trigger, Warning,
+};
 
 /// The most rows of any list, which keeps a description short and within the forge's limit.
 const ROWS: usize = 20;

@@ -44,7 +44,8 @@ pub fn annotations(pass: &Pass) -> Vec<Annotation> {
             annotations
                 .push(Annotation::error(&title(code.name()), format!("{} {next_step}", sentence(&entry.reason))));
         }
-        annotations.extend(entry.warnings.iter().map(|one| Annotation::warning(&title(one.code.name()), one.text.clone())));
+        annotations
+            .extend(entry.warnings.iter().map(|one| Annotation::warning(&title(one.code.name()), one.text.clone())));
     }
     for pull in pass.pull_requests.iter().filter(|pull| pull.status == PullStatus::Unapplied) {
         let text =

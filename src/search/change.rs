@@ -69,7 +69,8 @@ impl File {
         };
         let mut names = Vec::from_iter(node.text(&["metadata", "name"]).map(str::to_owned));
         while let Some(entry) = node.entries()[..node.entries().partition_point(|it| it.start <= offset)].last() {
-            names.extend(if node.is_map() { Some(&*entry.key) } else { entry.value.text(&["name"]) }.map(str::to_owned));
+            names
+                .extend(if node.is_map() { Some(&*entry.key) } else { entry.value.text(&["name"]) }.map(str::to_owned));
             node = &entry.value;
         }
         names
@@ -140,6 +141,12 @@ impl Change {
             Operation::Splice(splice) => Some(splice),
             _ => None,
         }
+    }
+
+    /// Whether it takes one item out of a list. Half of an item is seldom anything.
+    pub fn removes_an_item(&self) -> bool {
+        let text = self.splice().zip(self.file.text.as_ref()).map(|(splice, text)| &text[splice.range.clone()]);
+        text.is_some_and(|text| text.trim_start().starts_with("- "))
     }
 
     /// Whether both change the same bytes.

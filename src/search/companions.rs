@@ -17,9 +17,14 @@ pub fn add(head: &Scene, expected: &Expected, solver: &Solver, solution: Solutio
     let (git, now) = (head.world.git, history::inputs(head, expected)?);
     let mut changes = solution.changes.clone();
     for (history, sides) in history::branches(expected, &now) {
-        let after = overlay(&changes).map(|files| history::inputs(&head.with(files), expected)).transpose()?.unwrap_or_default();
+        let after = overlay(&changes)
+            .map(|files| history::inputs(&head.with(files), expected))
+            .transpose()?
+            .unwrap_or_default();
         let mut unread = Vec::new();
-        for file in history.files.iter().filter(|it| sides[0].holds(it) && now.files.contains(it) && !after.files.contains(it)) {
+        for file in
+            history.files.iter().filter(|it| sides[0].holds(it) && now.files.contains(it) && !after.files.contains(it))
+        {
             let undone = history::of_file(git, sides, &file.path, true)?;
             unread.extend(undone.into_iter().filter(|it| it.operation == Operation::Whole(None)));
         }
@@ -40,8 +45,12 @@ fn dependencies(git: &dyn Git, history: &History, sides: Sides, changes: &[Chang
     let chart_of = |change: &Change| {
         let (path, name) = (&change.file.place.path, file_name(&change.file.place.path));
         match () {
-            () if name.ends_with(".tgz") && file_name(parent(path)) == "charts" => Some(parent(parent(path)).to_owned()),
-            () if LOCKS.contains(&name) || (DEPENDENCIES.contains(&name) && is_under(change, &["dependencies"])) => Some(parent(path).to_owned()),
+            () if name.ends_with(".tgz") && file_name(parent(path)) == "charts" => {
+                Some(parent(parent(path)).to_owned())
+            }
+            () if LOCKS.contains(&name) || (DEPENDENCIES.contains(&name) && is_under(change, &["dependencies"])) => {
+                Some(parent(path).to_owned())
+            }
             () => None,
         }
     };
@@ -53,7 +62,9 @@ fn dependencies(git: &dyn Git, history: &History, sides: Sides, changes: &[Chang
                 || relative(path, &archives).is_some_and(|name| name.ends_with(".tgz"))
         };
         for file in history.files.iter().filter(|file| sides[0].holds(file) && is_part(&file.path)) {
-            found.extend(history::of_file(git, sides, &file.path, true)?.into_iter().filter(|it| chart_of(it).is_some()));
+            found.extend(
+                history::of_file(git, sides, &file.path, true)?.into_iter().filter(|it| chart_of(it).is_some()),
+            );
         }
     }
     Ok(found)

@@ -17,7 +17,8 @@ pub fn not_in_git(head: &Scene, app: &App, subject: &ObjectRef, wishes: &[Differ
     let (render, pairs) = (head.render(app)?, values::pairs(wishes));
     let live = Scene::live(head.world);
     let renders_it = |scene: &Scene| {
-        let declared = scene.render(app).ok().and_then(|it| Some(it.find(&head.world, subject).ok()??.value().to_string()));
+        let declared =
+            scene.render(app).ok().and_then(|it| Some(it.find(&head.world, subject).ok()??.value().to_string()));
         declared.is_some_and(|text| pairs.iter().any(|pair| text.contains(&pair.failed)))
     };
     if let Some(refusal) = in_cluster(&live, app, wishes)?.filter(|_| renders_it(&live)) {
@@ -29,7 +30,10 @@ pub fn not_in_git(head: &Scene, app: &App, subject: &ObjectRef, wishes: &[Differ
     if images(&template).any(names_the_commit) {
         return Ok(Refusal::new(
             Code::NoEditFound,
-            format!("the image of {} is named after the commit that Argo CD syncs, so no file holds its version", code(subject)),
+            format!(
+                "the image of {} is named after the commit that Argo CD syncs, so no file holds its version",
+                code(subject)
+            ),
             "Revert the change to the program by hand. With the version in a file, trueup can do it next time.",
         ));
     }
@@ -40,15 +44,6 @@ pub fn not_in_git(head: &Scene, app: &App, subject: &ObjectRef, wishes: &[Differ
             "The change was made in the cluster. Sync the app to bring back what git declares.",
         )
     }))
-}
-
-/// The two live templates differ only in what a hash stands for, or in what git no longer has.
-pub fn only_history_shows(subject: &ObjectRef) -> Refusal {
-    Refusal::new(
-        Code::NoEditFound,
-        format!("only the history can show what the release changed for {}, and it does not reach that far", code(subject)),
-        HISTORY,
-    )
 }
 
 const HISTORY: &str = "Revert the release by hand. If the checkout is shallow, give trueup its history; if the release \
@@ -142,7 +137,8 @@ fn secret(opaque: &[String]) -> Option<Refusal> {
 pub fn in_cluster(head: &Scene, app: &App, wishes: &[Difference]) -> Result<Option<Refusal>, Refusal> {
     let pairs = values::pairs(wishes);
     for render in head.render(app)?.lineage() {
-        let declared = |object: &Object| head.declared(render.cluster, object).ok().flatten().map(|(declared, _)| declared);
+        let declared =
+            |object: &Object| head.declared(render.cluster, object).ok().flatten().map(|(declared, _)| declared);
         let specs = [&render.app].into_iter().chain(&render.lookups);
         for live in specs.filter_map(|object| head.world.clusters[render.cluster].objects.get(&object.reference())) {
             let in_git = declared(live);

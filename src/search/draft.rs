@@ -41,7 +41,7 @@ pub fn find(head: &Scene, cluster: usize, rollback: &Rollback) -> Result<Found, 
     let expected = Expected::new(head, vec![release], head.world.config.revert.scope, &[])?;
     if expected.has_moved_on() {
         return match (&rollback.change, expected.releases()[0].history()) {
-            (model::Change::Template { .. }, None) => Err(diagnose::only_history_shows(&rollback.subject.reference())),
+            (model::Change::Template { .. }, None) => Err(release::only_history_shows(&rollback.subject.reference())),
             _ => Ok(Found::Skip(release::MOVED_ON.into())),
         };
     }
@@ -56,8 +56,8 @@ pub fn find(head: &Scene, cluster: usize, rollback: &Rollback) -> Result<Found, 
 /// how it was quoted.
 pub fn solve(head: &Scene, expected: &Expected) -> Result<Vec<Change>, Refusal> {
     let judge = |scene: &Scene| super::solve::score(scene, expected);
-    let solver = Solver::new(head, &judge, expected.wishes());
-    let is_good_enough = |best: &Option<Solution>| best.as_ref().is_some_and(Solution::needs_no_warning);
+    let solver = Solver::for_expected(head, &judge, expected);
+    let is_good_enough = |best: &Option<Solution>| best.as_ref().is_some_and(Solution::is_final);
 
     let by_keys = history::changes(head, expected, true)?;
     let mut best = solver.solve(&by_keys);
@@ -77,7 +77,11 @@ pub fn solve(head: &Scene, expected: &Expected) -> Result<Vec<Change>, Refusal> 
         (Some(best), None) => companions::add(head, expected, &solver, best),
         (None, None) if solver.is_exhausted() => Err(Refusal::new(
             Code::LimitExceeded,
-            format!("{} renders found no edit for {}", head.world.config.revert.max_renders, code(expected.releases()[0].subject())),
+            format!(
+                "{} renders found no edit for {}",
+                head.world.config.revert.max_renders,
+                code(expected.releases()[0].subject())
+            ),
             "Revert the release by hand, or raise `revert.max_renders`.",
         )),
         (None, None) => Err(diagnose::no_edit_for(head, expected)?),
@@ -88,7 +92,8 @@ pub fn one_branch(changes: &[Change]) -> Result<Checkout, Refusal> {
     match changes {
         [first, rest @ ..] if rest.iter().all(|change| change.file.at == first.file.at) => Ok(first.file.at.clone()),
         _ => {
-            let files: BTreeSet<_> = changes.iter().map(|it| format!("{} of {}", it.file.place.path, it.file.at.repo)).collect();
+            let files: BTreeSet<_> =
+                changes.iter().map(|it| format!("{} of {}", it.file.place.path, it.file.at.repo)).collect();
             Err(Refusal::new(
                 Code::NoEditFound,
                 format!("the revert spans more than one branch, so no one pull request can hold it: {}", list(files)),

@@ -26,7 +26,12 @@ pub fn changes(head: &Scene, expected: &Expected, by_keys: bool) -> Result<Vec<C
         if by_keys {
             let is_new = |file: &&Place| at.holds(file) && git.entry(sides[2], &file.path) == Ok(None);
             let new = now.files.iter().filter(|file| !then.files.contains(file)).filter(is_new);
-            changes.extend(moves::undo(git, sides, &new.map(|file| file.path.as_str()).collect::<Vec<_>>(), &mut released)?);
+            changes.extend(moves::undo(
+                git,
+                sides,
+                &new.map(|file| file.path.as_str()).collect::<Vec<_>>(),
+                &mut released,
+            )?);
         }
         for path in released {
             changes.extend(of_file(git, sides, &path, by_keys)?);
@@ -56,7 +61,8 @@ pub fn branches<'a>(expected: &'a Expected, now: &'a Inputs) -> Vec<(&'a History
 }
 
 pub fn of_file(git: &dyn Git, [at, bad, good]: Sides, path: &str, by_keys: bool) -> Result<Vec<Change>, Refusal> {
-    let [file, failed, running] = [File::read(git, at, path)?, File::read(git, bad, path)?, File::read(git, good, path)?];
+    let [file, failed, running] =
+        [File::read(git, at, path)?, File::read(git, bad, path)?, File::read(git, good, path)?];
     if file.is_encrypted() || running.is_encrypted() {
         return Ok(Vec::new());
     }

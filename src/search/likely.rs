@@ -37,7 +37,8 @@ impl<'c> Likely<'c> {
         for wish in wishes.iter().map(Words::of_wish) {
             let candidates = wish.gone.iter().chain(&wish.come).filter_map(|word| by_word.get(word.as_str())).flatten();
             let candidates: BTreeSet<_> = candidates.copied().collect();
-            let ranked: Vec<_> = candidates.into_iter().filter_map(|it| Some((wish.rank(&described[it])?, it))).collect();
+            let ranked: Vec<_> =
+                candidates.into_iter().filter_map(|it| Some((wish.rank(&described[it])?, it))).collect();
             let Some(top) = ranked.iter().map(|(rank, _)| *rank).max() else { continue };
             let mut best: Vec<usize> = Vec::new();
             for index in ranked.iter().filter(|(rank, _)| *rank == top).map(|(_, index)| *index) {
@@ -85,10 +86,14 @@ impl Words {
         let text = change.file.text.as_deref().unwrap_or_default();
         let file = [change.file.place.path.replace('.', " ")].into_iter();
         match &change.operation {
-            Operation::Splice(splice) => {
-                Self::new(&text[splice.range.clone()], &splice.text, change.file.names_at(splice.range.start).into_iter().chain(file))
+            Operation::Splice(splice) => Self::new(
+                &text[splice.range.clone()],
+                &splice.text,
+                change.file.names_at(splice.range.start).into_iter().chain(file),
+            ),
+            Operation::Whole(content) => {
+                Self::new(text, &String::from_utf8_lossy(content.as_deref().unwrap_or_default()), file)
             }
-            Operation::Whole(content) => Self::new(text, &String::from_utf8_lossy(content.as_deref().unwrap_or_default()), file),
             Operation::Set { .. } | Operation::Append { .. } => Self::default(),
         }
     }

@@ -47,7 +47,8 @@ pub enum Outcome {
 
 /// Each rollback comes with the index of its cluster, and is in exactly one verdict. Blocks while the tools run.
 pub fn reverts(world: &World, rollbacks: &[(usize, Rollback)]) -> Vec<Verdict> {
-    let find = |(cluster, rollback): &(usize, Rollback)| contained(|| draft::find(&Scene::head(*world), *cluster, rollback));
+    let find =
+        |(cluster, rollback): &(usize, Rollback)| contained(|| draft::find(&Scene::head(*world), *cluster, rollback));
     let found: Vec<_> = rollbacks.par_iter().map(find).collect();
     let (mut verdicts, mut drafts) = (Vec::new(), Vec::new());
     for (index, found) in found.into_iter().enumerate() {
@@ -79,9 +80,14 @@ pub fn reverts(world: &World, rollbacks: &[(usize, Rollback)]) -> Vec<Verdict> {
         // What cannot be proved together may still be proved apart.
         together @ Verdict { outcome: Outcome::Refuse(..), .. } if members.len() > 1 => {
             let apart: Vec<_> = members.chunks(1).map(verdict).collect();
-            let is_shared = matches!(&together.outcome, Outcome::Refuse(refusal, _) if refusal.code == Code::SharedEdit);
+            let is_shared =
+                matches!(&together.outcome, Outcome::Refuse(refusal, _) if refusal.code == Code::SharedEdit);
             // Apart, each would name the other as an environment that did not fail.
-            if is_shared && apart.iter().all(|it| matches!(it.outcome, Outcome::Refuse(..))) { vec![together] } else { apart }
+            if is_shared && apart.iter().all(|it| matches!(it.outcome, Outcome::Refuse(..))) {
+                vec![together]
+            } else {
+                apart
+            }
         }
         together => vec![together],
     }));

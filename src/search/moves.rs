@@ -28,7 +28,9 @@ pub fn undo(
     }
     for to in new.iter().filter(|_| !formers.is_empty()) {
         let file = File::read(git, head, to)?;
-        let Some(origin) = origin(&file, &formers).filter(|_| file.has_keys() && !file.is_encrypted()) else { continue };
+        let Some(origin) = origin(&file, &formers).filter(|_| file.has_keys() && !file.is_encrypted()) else {
+            continue;
+        };
         let from = &origin.then.place.path;
         let failed = match File::read(git, bad, to)? {
             moved_by_then if moved_by_then.text.is_some() => moved_by_then,

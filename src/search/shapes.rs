@@ -26,7 +26,9 @@ impl<'a> Shapes<'a> {
         let mut shapes = Self::default();
         for app in expected.apps() {
             let objects = app.pairs().into_iter().filter_map(|(now, wanted)| Some((now?.value(), wanted?.value())));
-            objects.chain(app.helm.iter().map(|[now, wanted]| (now, wanted))).for_each(|(now, wanted)| shapes.add("", now, wanted));
+            objects
+                .chain(app.helm.iter().map(|[now, wanted]| (now, wanted)))
+                .for_each(|(now, wanted)| shapes.add("", now, wanted));
         }
         shapes
     }
@@ -54,7 +56,8 @@ impl<'a> Shapes<'a> {
                     continue;
                 }
                 Some(theirs) => {
-                    let has_digest = |image: &Value| key == "image" && image.as_str().is_some_and(|it| it.contains('@'));
+                    let has_digest =
+                        |image: &Value| key == "image" && image.as_str().is_some_and(|it| it.contains('@'));
                     self.removed.extend((has_digest(ours) && !has_digest(theirs)).then(|| "digest".into()));
                 }
                 None => self.remove(key, ours),
@@ -67,7 +70,8 @@ impl<'a> Shapes<'a> {
     /// A values file may name only the entries of what the render loses as a whole.
     fn remove(&mut self, key: &str, value: &Value) {
         let flag = value.as_str().and_then(|word| word.split('=').next());
-        self.removed.extend(Some(key).filter(|key| !key.is_empty()).or(value.text("/name")).or(flag).map(str::to_owned));
+        self.removed
+            .extend(Some(key).filter(|key| !key.is_empty()).or(value.text("/name")).or(flag).map(str::to_owned));
         if !key.is_empty() {
             value.items("").iter().for_each(|item| self.remove("", item));
             self.removed.extend(value.as_object().into_iter().flatten().map(|(key, _)| key.clone()));
@@ -105,7 +109,9 @@ fn documents(head: &Scene, expected: &Expected) -> Result<Vec<Change>, Refusal> 
     for (history, [at, _, good]) in history::branches(expected, &now).into_iter().filter(|_| !new.is_empty()) {
         for place in history.files.iter().filter(|file| at.holds(file) && now.files.contains(file)) {
             let (file, then) = (File::read(git, at, &place.path)?, File::read(git, good, &place.path)?);
-            let Some((text, old)) = file.text.as_ref().zip(then.text.as_ref()).filter(|_| !then.is_encrypted()) else { continue };
+            let Some((text, old)) = file.text.as_ref().zip(then.text.as_ref()).filter(|_| !then.is_encrypted()) else {
+                continue;
+            };
             for root in new.iter().filter_map(|object| then.roots().get(then.document_of(object)?)) {
                 let lines = &old[yaml::line_start(old, root.span.start)..yaml::next_line(old, root.span.end)];
                 let splice = Splice::new(text.len()..text.len(), format!("---{}{lines}", yaml::newline(text)));

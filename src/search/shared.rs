@@ -71,7 +71,9 @@ fn with_others(
         let attempt = Attempt { head, expected: &expected, surveys };
         let is_new = |it: &Bystander| others.iter().all(|known| !known.is(&it.environment));
         match attempt.prove(&draft::solve(head, &expected)?, None) {
-            Err(Rejection::Reaches(more)) if round < MOST_ROUNDS && more.iter().any(is_new) => others.extend(environments(more)),
+            Err(Rejection::Reaches(more)) if round < MOST_ROUNDS && more.iter().any(is_new) => {
+                others.extend(environments(more))
+            }
             verdict => return verdict.map_err(|rejection| attempt.refusal(rejection)),
         }
     }
@@ -119,7 +121,7 @@ impl Attempt<'_> {
         let Self { head, expected, .. } = self;
         let Some(shared) = overlay(direct).map(|files| head.with(files)) else { return Ok(None) };
         let judge = |scene: &Scene| solve::score(scene, expected);
-        let (solver, mut taken) = (Solver::new(head, &judge, expected.wishes()), first.files.clone());
+        let (solver, mut taken) = (Solver::for_expected(head, &judge, expected), first.files.clone());
         for _ in 0..MOST_ROUNDS {
             let own: Vec<_> = direct.iter().filter(|change| !taken.contains(&change.file.place)).cloned().collect();
             let mut attempts = overrides::propose(head, &shared, expected, &taken)?;
@@ -135,12 +137,13 @@ impl Attempt<'_> {
                 (None, None) => return Ok(None),
             };
             let added: Vec<_> = changes.iter().filter(|change| !own.contains(change)).cloned().collect();
-            let more: BTreeSet<Place> = match self.prove(&changes, Some((first, &added[..])).filter(|_| !added.is_empty())) {
-                Ok(proof) => return Ok(Some(proof)),
-                Err(Rejection::Reaches(others)) => others.into_iter().flat_map(|other| other.files).collect(),
-                Err(Rejection::Failed(refusal)) if refusal.code.is_transient() => return Err(refusal),
-                Err(_) => return Ok(None),
-            };
+            let more: BTreeSet<Place> =
+                match self.prove(&changes, Some((first, &added[..])).filter(|_| !added.is_empty())) {
+                    Ok(proof) => return Ok(Some(proof)),
+                    Err(Rejection::Reaches(others)) => others.into_iter().flat_map(|other| other.files).collect(),
+                    Err(Rejection::Failed(refusal)) if refusal.code.is_transient() => return Err(refusal),
+                    Err(_) => return Ok(None),
+                };
             if more.is_subset(&taken) {
                 break;
             }
@@ -151,7 +154,9 @@ impl Attempt<'_> {
 
     fn refusal(&self, rejection: Rejection) -> Refusal {
         let subjects = list(self.expected.releases().iter().map(Release::subject).collect::<BTreeSet<_>>());
-        let no_edit = |reason: &str| Refusal::new(Code::NoEditFound, format!("the edit for {subjects} {reason}"), "Revert the release by hand.");
+        let no_edit = |reason: &str| {
+            Refusal::new(Code::NoEditFound, format!("the edit for {subjects} {reason}"), "Revert the release by hand.")
+        };
         let bystander = match rejection {
             Rejection::Failed(refusal) => return refusal,
             Rejection::Dangles(what) => return diagnose::dangles(&what),
@@ -168,8 +173,12 @@ impl Attempt<'_> {
         let next_step = match self.head.world.config.revert.shared {
             _ if self.expected.scope() == RevertScope::Release => "Revert the release by hand.",
             Shared::Everywhere => "Revert the release by hand.",
-            Shared::Refuse => "Revert it by hand, take every environment back with `--scope release`, or set `revert.shared` to `override`.",
-            Shared::Override => "Give the failed environment an overlay or values file that can set this, or take every environment back with `--scope release`.",
+            Shared::Refuse => {
+                "Revert it by hand, take every environment back with `--scope release`, or set `revert.shared` to `override`."
+            }
+            Shared::Override => {
+                "Give the failed environment an overlay or values file that can set this, or take every environment back with `--scope release`."
+            }
         };
         Refusal::new(Code::SharedEdit, reason, next_step)
     }
@@ -177,8 +186,11 @@ impl Attempt<'_> {
 
 fn ignoring(file: Arc<File>, Block { object, path, entry, .. }: Block) -> Option<Change> {
     let document = file.document_of(&object).filter(|_| !file.is_encrypted())?;
-    Some(Change::new(&file, match entry {
-        Entry::Item(value) => Operation::Append { document, path, value },
-        Entry::Whole(value) => Operation::Set { document, path, value },
-    }))
+    Some(Change::new(
+        &file,
+        match entry {
+            Entry::Item(value) => Operation::Append { document, path, value },
+            Entry::Whole(value) => Operation::Set { document, path, value },
+        },
+    ))
 }

@@ -12,10 +12,12 @@ use super::likely::Likely;
 use crate::apps::Scene;
 use crate::manifest::Difference;
 use crate::model::{Overlay, Refusal};
-use crate::release::{Expected, Fault, Kinds};
+use crate::release::{Expected, Fault, Kinds, Role};
 
 /// Up to this many changes, each is put to a render of its own even if it looks needed.
 const FEW: usize = 8;
+/// Once an edit is right, this many more renders of an app are spent on making it smaller.
+const MOST_TO_TIDY: usize = 48;
 
 /// How far a render is from what is expected, by the number of each kind of [`Fault`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -67,10 +69,17 @@ pub fn score(scene: &Scene, expected: &Expected) -> Result<Score, Refusal> {
 pub struct Solution {
     pub changes: Vec<Change>,
     score: Score,
+    /// Each of its changes, and each of their parts, is the only one that explains a wish.
+    is_tight: bool,
 }
 
 impl Solution {
-    pub fn needs_no_warning(&self) -> bool {
+    /// Whether another attempt is unlikely to find an edit with fewer warnings.
+    pub fn is_final(&self) -> bool {
+        self.needs_no_warning() || self.is_tight
+    }
+
+    fn needs_no_warning(&self) -> bool {
         self.score.unasked == 0
     }
 
@@ -89,6 +98,10 @@ pub struct Solver<'a> {
     /// What the edit is to change in the render.
     wishes: Vec<Difference>,
     tried: RefCell<HashMap<Overlay, Option<Score>>>,
+    /// How many apps each edit makes it render.
+    apps: usize,
+    /// The number of edits after which it stops tidying.
+    enough: Cell<Option<usize>>,
     exhausted: Cell<bool>,
     /// A failure of trueup's surroundings, which must not pass for a verdict on an edit.
     trouble: RefCell<Option<Refusal>>,
@@ -96,7 +109,13 @@ pub struct Solver<'a> {
 
 impl<'a> Solver<'a> {
     pub fn new(head: &'a Scene<'a>, judge: Judge<'a>, wishes: Vec<Difference>) -> Self {
-        Self { head, judge, wishes, tried: RefCell::default(), exhausted: Cell::new(false), trouble: RefCell::default() }
+        let (tried, enough, exhausted, trouble) = Default::default();
+        Self { head, judge, wishes, tried, apps: 1, enough, exhausted, trouble }
+    }
+
+    pub fn for_expected(head: &'a Scene<'a>, judge: Judge<'a>, expected: &Expected) -> Self {
+        let apps = expected.apps().iter().filter(|app| app.role != Role::Above).count();
+        Self { apps, ..Self::new(head, judge, expected.wishes()) }
     }
 
     pub fn is_exhausted(&self) -> bool {
@@ -111,7 +130,7 @@ impl<'a> Solver<'a> {
     pub fn solve(&self, changes: &[Change]) -> Option<Solution> {
         let (likely, all) = (Likely::among(changes, &self.wishes), changes.iter().collect::<Vec<_>>());
         let mut best = self.reduce(likely.all.clone(), &likely.sure);
-        if best.as_ref().is_none_or(|it| it.score.unasked + it.score.untidy > 0) {
+        if best.as_ref().is_none_or(|it| it.score.untidy > 0 || !it.is_final()) {
             let sure = if all.len() <= FEW { &[][..] } else { &likely.sure };
             best = Solution::better(best, self.reduce(all.clone(), sure));
         }
@@ -123,7 +142,7 @@ impl<'a> Solver<'a> {
             |score| score.harm == 0,
         ];
         for (number, harmless) in harmless.into_iter().enumerate() {
-            if best.as_ref().is_none_or(|it| !it.needs_no_warning() && number == 0) {
+            if best.as_ref().is_none_or(|it| !it.is_final() && number == 0) {
                 best = Solution::better(best, self.reduce(self.gather(&likely.first(&all), harmless), &[]));
             }
         }
@@ -133,11 +152,13 @@ impl<'a> Solver<'a> {
 
     /// Only from the top, for changes that were made to go together.
     pub fn reduce_all(&self, changes: &[Change]) -> Option<Solution> {
+        self.enough.set(None);
         self.reduce(changes.iter().collect(), &[]).filter(|_| !self.is_exhausted())
     }
 
     /// Whether these changes are as good as a solution.
     pub fn accepts(&self, changes: &[Change], instead_of: &Solution) -> bool {
+        self.enough.set(None);
         self.score(&changes.iter().collect::<Vec<_>>()).is_some_and(|score| score.is_no_worse_than(instead_of.score))
     }
 
@@ -145,7 +166,9 @@ impl<'a> Solver<'a> {
     fn reduce<'c>(&self, mut kept: Chosen<'c>, sure: &[&'c Change]) -> Option<Solution> {
         let mut score = self.score(&kept).filter(|score| score.missing == 0 && !kept.is_empty())?;
         let sure: HashSet<*const Change> = sure.iter().map(|it| std::ptr::from_ref(*it)).collect();
-        let doubtful = |kept: &Chosen<'c>| -> Chosen<'c> { kept.iter().copied().filter(|it| !sure.contains(&std::ptr::from_ref(*it))).collect() };
+        let doubtful = |kept: &Chosen<'c>| -> Chosen<'c> {
+            kept.iter().copied().filter(|it| !sure.contains(&std::ptr::from_ref(*it))).collect()
+        };
         // Dropping one change can free another that was there only for its sake.
         loop {
             let before = kept.len();
@@ -154,10 +177,25 @@ impl<'a> Solver<'a> {
                 break;
             }
         }
-        if !score.is_right() || score.unasked > 0 {
+        let is_tight = |kept: &Chosen<'c>| {
+            kept.iter().all(|it| sure.contains(&std::ptr::from_ref(*it)) && self.has_no_spare_part(it))
+        };
+        if !score.is_right() || (score.unasked > 0 && !is_tight(&kept)) {
             self.spare(&kept.clone(), &mut kept, &mut score);
         }
-        score.is_right().then(|| Solution { changes: kept.into_iter().cloned().collect(), score })
+        score.is_right().then(|| Solution {
+            is_tight: is_tight(&kept),
+            changes: kept.into_iter().cloned().collect(),
+            score,
+        })
+    }
+
+    /// Whether each of its parts evidently serves a wish.
+    fn has_no_spare_part(&self, change: &Change) -> bool {
+        let is_item = change.parts.iter().all(|part| part.parts.is_empty()) && change.removes_an_item();
+        let likely = Likely::among(&change.parts, &self.wishes);
+        is_item
+            || (likely.all.len() == change.parts.len() && change.parts.iter().all(|part| self.has_no_spare_part(part)))
     }
 
     /// Drops what it can of `group` from `kept`.
@@ -237,12 +275,20 @@ impl<'a> Solver<'a> {
             self.exhausted.set(true);
             return None;
         }
+        if self.enough.get().is_some_and(|enough| self.tried.borrow().len() >= enough) {
+            return None;
+        }
         let scene = self.head.with(files);
         let score = (self.judge)(&scene).map_err(|refusal| {
+            tracing::debug!("an edit does not render: {refusal}");
             if refusal.code.is_transient() {
                 self.trouble.replace(Some(refusal));
             }
         });
+        tracing::debug!(changes = changes.len(), ?score, "tried an edit");
+        if score.is_ok_and(Score::is_right) && self.enough.get().is_none() {
+            self.enough.set(Some(self.tried.borrow().len() + 1 + MOST_TO_TIDY / self.apps.max(1)));
+        }
         self.tried.borrow_mut().insert(scene.version.overlay, score.ok());
         score.ok()
     }

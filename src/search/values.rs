@@ -35,7 +35,8 @@ pub fn pairs(wishes: &[Difference]) -> Vec<Pair> {
                 let version = |image: &str| image[Image::parse(image).name.len()..].trim_start_matches(':').to_owned();
                 add(&mut pairs, &version(failed), &version(running), false);
                 add(&mut pairs, failed, running, false);
-                let [failed, running] = [failed, running].map(Image::parse).map(|it| [Some(it.name), it.tag, it.digest]);
+                let [failed, running] =
+                    [failed, running].map(Image::parse).map(|it| [Some(it.name), it.tag, it.digest]);
                 for (failed, running) in failed.into_iter().zip(running).filter_map(|(a, b)| a.zip(b)) {
                     add_values(&mut pairs, &failed.into(), &running.into());
                 }
@@ -152,7 +153,11 @@ pub fn changes(head: &Scene, expected: &Expected) -> Result<Vec<Change>, Refusal
     Ok(changes)
 }
 
-pub fn in_files<'a>(files: impl Iterator<Item = &'a Arc<File>>, pairs: &[Pair], removed: &BTreeSet<String>) -> Vec<Change> {
+pub fn in_files<'a>(
+    files: impl Iterator<Item = &'a Arc<File>>,
+    pairs: &[Pair],
+    removed: &BTreeSet<String>,
+) -> Vec<Change> {
     let of = |file| splices(file, pairs, removed).into_iter().map(move |it| Change::new(file, Operation::Splice(it)));
     files.flat_map(of).collect()
 }
@@ -175,7 +180,9 @@ fn first_pin(head: &Scene, expected: &Expected) -> Result<Vec<Change>, Refusal> 
     for app in expected.apps() {
         let (render, Some([now, wanted])) = (app.environment.render(head)?, &app.helm) else { continue };
         let floats = render.app.is(Kind::HELM_RELEASE) && render.app.at("/spec/chart/spec/version").is_null();
-        let Some(parent) = render.parent.as_ref().filter(|_| floats && now["chart"] != wanted["chart"]) else { continue };
+        let Some(parent) = render.parent.as_ref().filter(|_| floats && now["chart"] != wanted["chart"]) else {
+            continue;
+        };
         for (file, document) in File::declaring(head, parent, &render.app)? {
             let (path, value) = (yaml::keys(["spec", "chart", "spec", "version"]), wanted["chart"]["version"].clone());
             changes.push(Change::new(&file, Operation::Set { document, path, value }));
@@ -189,7 +196,8 @@ fn splices(file: &Arc<File>, pairs: &[Pair], added: &BTreeSet<String>) -> Vec<Sp
     if !pairs.iter().map(|pair| &pair.failed).chain(added).any(|word| text.contains(word)) {
         return Vec::new();
     }
-    let roots = Some(file.roots()).filter(|roots| !roots.is_empty() && roots.iter().all(|root| root.is_map() || root.is_list()));
+    let roots = Some(file.roots())
+        .filter(|roots| !roots.is_empty() && roots.iter().all(|root| root.is_map() || root.is_list()));
     let Some(roots) = roots else { return in_text(text, 0..text.len(), pairs, file.place.path.ends_with("ml")) };
     let mut splices = Vec::new();
     for root in roots {

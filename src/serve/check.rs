@@ -9,8 +9,8 @@ use tokio::sync::OnceCell;
 
 use super::commands::marker;
 use super::reviews::Failure;
-use crate::config::{Config, ForgeKind};
 use crate::apps::{Cluster, World};
+use crate::config::{Config, ForgeKind};
 use crate::forge::{Check, Conclusion, Credential, Pull, State};
 use crate::git::Repositories;
 use crate::lifecycle::{FailedValue, Marker, branch};
@@ -142,7 +142,8 @@ impl Round<'_> {
         let clusters = if renders { self.clusters().await } else { Arc::default() };
         let (git, tools, suspects) = (git.clone(), session.tools.clone(), suspects.clone());
         let judge = move || {
-            let clusters = &Vec::from_iter(clusters.iter().map(|(objects, config)| Cluster { name: "", objects, config }));
+            let clusters =
+                &Vec::from_iter(clusters.iter().map(|(objects, config)| Cluster { name: "", objects, config }));
             let world = |config| World { clusters, unread_clusters: 0, git: &*git, renderer: &*tools, config };
             let found = relapse::find(clusters.first().map(|first| world(first.config)), &base, &files, &suspects)?;
             let grave: Vec<_> = found.iter().filter(|it| it.suspect.standing != Standing::Cleared).collect();

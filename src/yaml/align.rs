@@ -85,7 +85,8 @@ impl Pairing {
             ..=MOST_COMPARISONS => ours.iter().flat_map(|left| theirs.iter().map(|right| (*left, *right))).collect(),
             _ => ours.into_iter().zip(theirs).collect(),
         };
-        let mut scored: Vec<_> = candidates.into_iter().map(|(left, right)| (likeness(left, right), left, right)).collect();
+        let mut scored: Vec<_> =
+            candidates.into_iter().map(|(left, right)| (likeness(left, right), left, right)).collect();
         scored.sort_by_key(|(score, left, right)| (std::cmp::Reverse(*score), *left, *right));
         for (_, left, right) in scored.into_iter().take_while(|(score, ..)| *score > 0) {
             if self.pairs[left].is_none() && !self.taken.contains(&right) {

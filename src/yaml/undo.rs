@@ -18,8 +18,14 @@ pub fn undo_keys(head: &str, bad: &str, good: &str) -> Option<Vec<Undo>> {
     if !now.iter().all(|root| root.is_map() || root.is_list()) {
         return None;
     }
-    let names = |roots: &[Node]| roots.iter().map(|root| [root.text(&["kind"]), root.text(&["metadata", "name"])].map(|it| it.map(str::to_owned))).collect::<Vec<_>>();
-    let (in_bad, bad_in_good) = (documents(&names(&now), &names(&failed)), documents(&names(&failed), &names(&running)));
+    let names = |roots: &[Node]| {
+        roots
+            .iter()
+            .map(|root| [root.text(&["kind"]), root.text(&["metadata", "name"])].map(|it| it.map(str::to_owned)))
+            .collect::<Vec<_>>()
+    };
+    let (in_bad, bad_in_good) =
+        (documents(&names(&now), &names(&failed)), documents(&names(&failed), &names(&running)));
     let texts = Texts { head, bad, good };
     let mut undos = Vec::new();
     for (index, root) in now.iter().enumerate() {
@@ -45,7 +51,8 @@ pub fn undo_keys(head: &str, bad: &str, good: &str) -> Option<Vec<Undo>> {
         let is_back = names(&now).contains(&names(&running)[index]) && running[index].text(&["kind"]).is_some();
         let next = (0..now.len()).find(|at| in_bad[*at].and_then(|at| bad_in_good[at]).is_some_and(|at| at > index));
         let span = document(good, &running, index);
-        let text = good[span].trim_start_matches(['-', '\r', '\n']).trim_end_matches(['\r', '\n']).trim_end_matches("---");
+        let text =
+            good[span].trim_start_matches(['-', '\r', '\n']).trim_end_matches(['\r', '\n']).trim_end_matches("---");
         let (text, end) = (laid_out(text.lines(), 0, newline(head)), newline(head));
         let splice = match next.map(|at| start_of_document(head, &now[at])) {
             Some(at) => Splice::new(at..at, format!("{text}{end}---{end}")),
@@ -61,7 +68,10 @@ pub fn undo_keys(head: &str, bad: &str, good: &str) -> Option<Vec<Undo>> {
 pub fn rewrite(text: &str, node: &Node, value: &Value) -> Vec<Undo> {
     let good = super::to_string(value);
     let roots = parse(&good).unwrap_or_default();
-    roots.first().map(|root| Texts { head: text, bad: text, good: &good }.children(node, node, Some(root))).unwrap_or_default()
+    roots
+        .first()
+        .map(|root| Texts { head: text, bad: text, good: &good }.children(node, node, Some(root)))
+        .unwrap_or_default()
 }
 
 /// Just past the separator before a document, so with the comments above it.
@@ -99,10 +109,14 @@ impl Texts<'_> {
         let (in_bad, bad_in_good, direct) = (pairs(head, Some(bad)), pairs(bad, good), pairs(head, good));
         // An entry that came later is Good's own only if the release had removed just that.
         let is_back = |index: usize| {
-            let is_same = |at: &usize| head.is_map() || good.is_some_and(|good| is_one_item(&head.entries()[index].value, &good.entries()[*at].value));
+            let is_same = |at: &usize| {
+                head.is_map()
+                    || good.is_some_and(|good| is_one_item(&head.entries()[index].value, &good.entries()[*at].value))
+            };
             direct[index].filter(|at| !bad_in_good.contains(&Some(*at))).filter(is_same)
         };
-        let in_good: Vec<_> = (0..in_bad.len()).map(|index| in_bad[index].map_or_else(|| is_back(index), |at| bad_in_good[at])).collect();
+        let in_good: Vec<_> =
+            (0..in_bad.len()).map(|index| in_bad[index].map_or_else(|| is_back(index), |at| bad_in_good[at])).collect();
         let mut undos = Vec::new();
         let mut kept_before = false;
         for (index, entry) in head.entries().iter().enumerate() {
@@ -203,7 +217,9 @@ fn shift(undos: &mut [Undo], by: usize) {
 fn pairs(ours: &Node, theirs: Option<&Node>) -> Vec<Option<usize>> {
     let values = |node: &Node| node.entries().iter().map(|entry| entry.value.value()).collect::<Vec<_>>();
     match theirs {
-        Some(theirs) if ours.is_list() && theirs.is_list() => in_order(align("containers", &values(ours), &values(theirs))),
+        Some(theirs) if ours.is_list() && theirs.is_list() => {
+            in_order(align("containers", &values(ours), &values(theirs)))
+        }
         Some(theirs) if ours.is_map() && theirs.is_map() => {
             let places: HashMap<_, _> = theirs.entries().iter().enumerate().map(|(at, e)| (&e.key, at)).collect();
             ours.entries().iter().map(|entry| places.get(&entry.key).copied()).collect()
@@ -216,7 +232,8 @@ fn in_order(mut pairs: Vec<Option<usize>>) -> Vec<Option<usize>> {
     let found: Vec<_> = pairs.iter().flatten().copied().collect();
     let mut sorted = found.clone();
     sorted.sort_unstable();
-    let unmoved = capture_diff_slices(Algorithm::Myers, &found, &sorted).into_iter().filter(|it| it.tag() == DiffTag::Equal);
+    let unmoved =
+        capture_diff_slices(Algorithm::Myers, &found, &sorted).into_iter().filter(|it| it.tag() == DiffTag::Equal);
     let unmoved: HashSet<_> = unmoved.flat_map(|it| &found[it.old_range()]).collect();
     pairs.iter_mut().for_each(|pair| *pair = pair.filter(|at| unmoved.contains(at)));
     pairs

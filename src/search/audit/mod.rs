@@ -98,7 +98,13 @@ struct Auditor<'a> {
 }
 
 impl<'a> Auditor<'a> {
-    fn new(head: &'a Scene<'a>, fence: &'a Fence<'a>, surveys: &'a Surveys, cluster: usize, of: &Subject) -> Result<Self, Refusal> {
+    fn new(
+        head: &'a Scene<'a>,
+        fence: &'a Fence<'a>,
+        surveys: &'a Surveys,
+        cluster: usize,
+        of: &Subject,
+    ) -> Result<Self, Refusal> {
         let mut live = of.declared.clone()?;
         let release = head.world.clusters[cluster].objects.get(&of.workload).filter(|it| it.is(Kind::HELM_RELEASE));
         let (app, subject) = match (release, live.first()) {
@@ -165,9 +171,11 @@ impl<'a> Auditor<'a> {
         let template = declared.or(live.pod_template()).ok_or_else(|| no_pods(&object))?;
         if declared.is_none() || running != image {
             // The image that runs is posed as a failed one, to ask whether git ever had it.
-            let [failed, running_side] = [running, &probe::versions(running)[0]].map(|it| probe::with_image(template, container, it));
+            let [failed, running_side] =
+                [running, &probe::versions(running)[0]].map(|it| probe::with_image(template, container, it));
             let (subject, workload) = (object.clone(), object.clone());
-            let pods = Pods { app: app.clone(), subject, workload, running: &running_side, failed: &failed, configs: &[] };
+            let pods =
+                Pods { app: app.clone(), subject, workload, running: &running_side, failed: &failed, configs: &[] };
             // Helm may run an older chart of a range, which no commit shows.
             if let Found::NotInGit(_, wishes) = pods.find(head)? {
                 let refusal = diagnose::not_in_git(head, app, &object, &wishes)?;
@@ -184,7 +192,8 @@ impl<'a> Auditor<'a> {
         }
 
         let probes = probe::versions(&image).into_iter();
-        let probes: Vec<_> = probes.map(|version| Probe { app, object: &object, container, image: &image, version }).collect();
+        let probes: Vec<_> =
+            probes.map(|version| Probe { app, object: &object, container, image: &image, version }).collect();
         for probe in &probes {
             if let Some(refusal) = diagnose::overridden(head, app, &probe.wishes())? {
                 return Err(refusal);

@@ -69,7 +69,11 @@ impl Probe<'_> {
         let (solver, pairs) = (Solver::new(head, &judge, self.wishes()), values::pairs(&self.wishes()));
         let files = values::editable(head, &head.render(self.app)?.all_inputs())?;
         let found = [false, true].into_iter().find_map(|in_templates| {
-            solver.solve(&values::in_files(files.iter().filter(|it| it.is_template == in_templates), &pairs, &BTreeSet::new()))
+            solver.solve(&values::in_files(
+                files.iter().filter(|it| it.is_template == in_templates),
+                &pairs,
+                &BTreeSet::new(),
+            ))
         });
         match solver.trouble() {
             Some(trouble) => Err(trouble),

@@ -40,16 +40,19 @@ pub fn find(auditor: &Auditor, image: &str) -> Result<Option<Vec<Line>>, Refusal
             return Ok(Some(lines));
         }
         let pinned = format!("the image comes with {name} at {version}");
-        refusal.get_or_insert(match auditor.head.render(&auditor.app)?.lineage().iter().find_map(|render| render.cut.clone()) {
-            Some(cut) => {
-                Refusal { reason: format!("{pinned}, and what declares that is out of reach: {}", cut.reason), ..cut }
-            }
-            None => Refusal::new(
-                Code::PinnedRevision,
-                format!("{pinned}, and git does not declare that version"),
-                "Declare the app in git.",
-            ),
-        });
+        refusal.get_or_insert(
+            match auditor.head.render(&auditor.app)?.lineage().iter().find_map(|render| render.cut.clone()) {
+                Some(cut) => Refusal {
+                    reason: format!("{pinned}, and what declares that is out of reach: {}", cut.reason),
+                    ..cut
+                },
+                None => Refusal::new(
+                    Code::PinnedRevision,
+                    format!("{pinned}, and git does not declare that version"),
+                    "Declare the app in git.",
+                ),
+            },
+        );
     }
     refusal.map_or(Ok(None), Err)
 }

@@ -125,11 +125,7 @@ fn settings(site: &Site) -> Result<Vec<Vec<Setting>>, Refusal> {
 }
 
 /// The values that a chart may prefer to its `appVersion`.
-fn version_keys(
-    site: &Site,
-    chart: &str,
-    defaults: &Value,
-) -> Result<BTreeSet<Vec<String>>, Refusal> {
+fn version_keys(site: &Site, chart: &str, defaults: &Value) -> Result<BTreeSet<Vec<String>>, Refusal> {
     static VALUE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\.Values\.([\w.]+)").ok());
     let mut keys = BTreeSet::from([vec!["image".to_owned(), "tag".to_owned()]]);
     let mut unset = Vec::new();
@@ -138,7 +134,9 @@ fn version_keys(
     let unset = unset.into_iter().filter(|(_, value)| value.is_null() || value == "").map(|(path, _)| path);
     keys.extend(unset.filter(|path| path.last().is_some_and(is_version)));
     let files = editable(site.head, &site.before.inputs)?;
-    for text in files.iter().filter(|it| it.is_template && it.place.path.starts_with(chart)).filter_map(|it| it.text.as_ref()) {
+    for text in
+        files.iter().filter(|it| it.is_template && it.place.path.starts_with(chart)).filter_map(|it| it.text.as_ref())
+    {
         let mentions = text
             .lines()
             .filter(|line| line.contains("AppVersion"))

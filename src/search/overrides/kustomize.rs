@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::Site;
 use super::patch::{self, Lists};
 use crate::apps::{Manifests, VARIES};
-use crate::model::{Image, ImageChange, Json, Kind, Object, Place, Refusal};
-use crate::search::change::{Change, File, Operation};
+use crate::model::{Image, ImageChange, Json, Kind, Object, Place, Refusal, set_image};
 use crate::release::references::walk_mut;
+use crate::search::change::{Change, File, Operation};
 use crate::yaml::{self, Step};
 
 /// What does the shared edit's work.
@@ -64,8 +64,11 @@ impl Overrides {
         let inner = |object: &Object| {
             let mut object = object.clone();
             walk_mut(object.value_mut(), &mut Vec::new(), &mut |keys, value| {
-                let name = value.as_str().filter(|_| keys.last().is_some_and(|key| key.to_lowercase().ends_with("name")));
-                if let Some(inner) = name.filter(|it| is_name(it)).and_then(|it| it.strip_prefix(prefix)?.strip_suffix(suffix)) {
+                let name =
+                    value.as_str().filter(|_| keys.last().is_some_and(|key| key.to_lowercase().ends_with("name")));
+                if let Some(inner) =
+                    name.filter(|it| is_name(it)).and_then(|it| it.strip_prefix(prefix)?.strip_suffix(suffix))
+                {
                     *value = inner.into();
                 }
             });
@@ -82,17 +85,18 @@ impl Overrides {
             }
             let mut with_images = now.clone();
             if let Some((running, failed)) = wanted.as_ref().and_then(Object::pod_template).zip(now.pod_template()) {
-                for ImageChange { running, failed, .. } in ImageChange::between(running, failed) {
+                for ImageChange { container, running, failed } in ImageChange::between(running, failed) {
                     let Some((running, failed)) = running.zip(failed) else { continue };
-                    let restore = &mut |_: &[String], value: &mut Value| drop((*value == failed).then(|| *value = running.clone().into()));
-                    walk_mut(with_images.value_mut(), &mut Vec::new(), restore);
+                    let template = with_images.value_mut().pointer_mut(now.template_pointer());
+                    template.into_iter().for_each(|template| set_image(template, &container, &running));
                     found.images.push((running, failed));
                 }
             }
             let ways = [(&with_images, Lists::ByName), (&now, Lists::ByName), (&now, Lists::Whole)];
             for (patches, (from, lists)) in found.patches.iter_mut().zip(ways) {
                 let bodies = patch::between(from, wanted.as_ref(), lists).into_iter().map(|it| yaml::to_string(&it));
-                patches.extend(bodies.filter(|it| !it.contains(VARIES)).map(|it| json!({"target": target, "patch": it})));
+                patches
+                    .extend(bodies.filter(|it| !it.contains(VARIES)).map(|it| json!({"target": target, "patch": it})));
             }
         }
         Ok(found)
@@ -102,8 +106,10 @@ impl Overrides {
 impl Home<'_> {
     fn attempts(&self, found: &Overrides, image: fn(&Self, Image, Image) -> Vec<Change>) -> [Vec<Change>; 4] {
         let images = found.images.iter();
-        let images: Vec<_> = images.flat_map(|(running, failed)| image(self, Image::parse(running), Image::parse(failed))).collect();
-        let [beside_images, by_name, whole] = found.patches.each_ref().map(|patches| self.append_all("patches", patches));
+        let images: Vec<_> =
+            images.flat_map(|(running, failed)| image(self, Image::parse(running), Image::parse(failed))).collect();
+        let [beside_images, by_name, whole] =
+            found.patches.each_ref().map(|patches| self.append_all("patches", patches));
         // This kustomization's own `images` are applied after its patches.
         [[images.clone(), beside_images].concat(), by_name, whole.clone(), [whole, images].concat()]
     }

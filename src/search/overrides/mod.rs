@@ -61,7 +61,9 @@ pub fn one_for_each_file(attempts: &[Vec<Change>]) -> Vec<Vec<Change>> {
         by_file.entry(attempt.first().map(|change| &change.file.place)).or_default().push(attempt);
     }
     let rounds = by_file.values().map(Vec::len).max().unwrap_or_default();
-    let nth = |round: usize| by_file.values().filter_map(|own| own.get(round).or(own.last())).flat_map(|it| it.iter().cloned()).collect();
+    let nth = |round: usize| {
+        by_file.values().filter_map(|own| own.get(round).or(own.last())).flat_map(|it| it.iter().cloned()).collect()
+    };
     (0..rounds).map(nth).collect()
 }
 

@@ -51,7 +51,10 @@ pub fn between(now: &Object, wanted: Option<&Object>, lists: Lists) -> Vec<Value
         }
         patches.push(frame);
     }
-    patches.extend((now.name() != wanted.name()).then(|| json!([{"op": "replace", "path": "/metadata/name", "value": wanted.name()}])));
+    patches.extend(
+        (now.name() != wanted.name())
+            .then(|| json!([{"op": "replace", "path": "/metadata/name", "value": wanted.name()}])),
+    );
     patches
 }
 
@@ -80,7 +83,8 @@ impl Patcher {
     fn list(&self, key: &str, now: &[Value], wanted: &[Value]) -> Value {
         let kept = now.iter().filter(|item| wanted.iter().any(|other| other[key] == item[key]));
         // A merge puts a new item first, and cannot reorder.
-        if self.lists == Lists::Whole || key != "name" || !kept.map(|it| &it[key]).eq(wanted.iter().map(|it| &it[key])) {
+        if self.lists == Lists::Whole || key != "name" || !kept.map(|it| &it[key]).eq(wanted.iter().map(|it| &it[key]))
+        {
             return [json!({"$patch": "replace"})].into_iter().chain(wanted.iter().cloned()).collect();
         }
         let patch = |item: &Value| {

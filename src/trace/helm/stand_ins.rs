@@ -7,14 +7,15 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Value, json};
 
+use crate::trace::Job;
 use crate::trace::output::{field, merge};
 use crate::trace::read::{document, to_yaml};
-use crate::trace::Job;
 
 const FILE: &str = "stand-ins.yaml";
 const STAND_IN: &str = "trueup-stand-in";
 
-static PLACE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"[\w.-]+/((?:[\w.-]+/)*templates/[\w./-]+):(\d+)").ok());
+static PLACE: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"[\w.-]+/((?:[\w.-]+/)*templates/[\w./-]+):(\d+)").ok());
 static VALUE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\.Values\.([\w.]*\w)").ok());
 static REQUIRED: LazyLock<Option<regex::bytes::Regex>> =
     LazyLock::new(|| regex::bytes::Regex::new(r#"(?-u)([\s({|-])required(\s+["(`])"#).ok());

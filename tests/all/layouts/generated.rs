@@ -16,8 +16,12 @@ const PODS: [&str; 9] = ["image", "tuned", "added", "removed", "argument", "port
 /// What it did to objects that they use. That goes back too.
 const USED: [&str; 3] = ["key", "lost key", "verb"];
 /// What else it did, each with the object that a warning must name. That stays.
-const RIDERS: [(&str, &str); 4] =
-    [("scale", ""), ("route", "Ingress shop/cart"), ("their image", "Deployment shop/till"), ("their port", "Service shop/till")];
+const RIDERS: [(&str, &str); 4] = [
+    ("scale", ""),
+    ("route", "Ingress shop/cart"),
+    ("their image", "Deployment shop/till"),
+    ("their port", "Service shop/till"),
+];
 /// What later commits did. That stays too.
 const LATER: [&str; 3] = ["later variable", "later key", "later port name"];
 /// Only the running pods in the cluster ever hold this.
@@ -48,7 +52,12 @@ impl Release {
             dice.choose_multiple(all.iter().copied(), count)
         };
         let riders = RIDERS.map(|(name, _)| name);
-        Self([some(&PODS, 1..4), some(&USED, 0..2), some(&riders, 0..3), some(&LATER, 0..3)].concat().into_iter().collect())
+        Self(
+            [some(&PODS, 1..4), some(&USED, 0..2), some(&riders, 0..3), some(&LATER, 0..3)]
+                .concat()
+                .into_iter()
+                .collect(),
+        )
     }
 
     fn has(&self, part: &str, version: Version) -> bool {
@@ -65,7 +74,9 @@ impl Release {
     fn objects(&self, version: Version) -> Vec<Value> {
         let has = |part| self.has(part, version);
         let either = |part, old: Value, new: Value| if has(part) { new } else { old };
-        let present = |items: Vec<(bool, Value)>| items.into_iter().filter_map(|(is_there, it)| is_there.then_some(it)).collect::<Value>();
+        let present = |items: Vec<(bool, Value)>| {
+            items.into_iter().filter_map(|(is_there, it)| is_there.then_some(it)).collect::<Value>()
+        };
         let variable = |name: &str, value: Value| json!({"name": name, "value": value});
         let object = |api: &str, kind: &str, name: &Value, rest: Value| {
             let mut object = json!({"apiVersion": api, "kind": kind, "metadata": {"name": name}});
@@ -73,9 +84,11 @@ impl Release {
             object
         };
         let (cart, till, rbac) = (json!("cart"), json!("till"), "rbac.authorization.k8s.io/v1");
-        let (port, their_port) = (either("port", json!(3000), json!(4000)), either("their port", json!(3000), json!(4000)));
+        let (port, their_port) =
+            (either("port", json!(3000), json!(4000)), either("their port", json!(3000), json!(4000)));
         let labels = json!({"app": "cart", "track": either("track", json!("blue"), json!("green"))});
-        let (account, map) = (either("account", cart.clone(), json!("cart-next")), either("map name", json!("cart-a"), json!("cart-b")));
+        let (account, map) =
+            (either("account", cart.clone(), json!("cart-next")), either("map name", json!("cart-a"), json!("cart-b")));
 
         let container = json!({
             "name": "cart", "image": either("image", json!(RUNNING), json!(FAILED)), "ports": [{"containerPort": port}],
@@ -88,7 +101,8 @@ impl Release {
                 (has("later variable"), variable("DEBUG", json!("on"))),
             ]),
         });
-        let pods = json!({"metadata": {"labels": labels}, "spec": {"serviceAccountName": account, "containers": [container]}});
+        let pods =
+            json!({"metadata": {"labels": labels}, "spec": {"serviceAccountName": account, "containers": [container]}});
         let their_container = json!({
             "name": "till", "image": either("their image", json!("till:1.4.0"), json!("till:1.5.0")), "ports": [{"containerPort": their_port}],
         });
@@ -101,16 +115,41 @@ impl Release {
         json_patch::merge(&mut own_port, &json!({"name": has("later port name").then_some("web")}));
         let backend = json!({"service": {"name": "cart", "port": {"number": 80}}});
         vec![
-            object("argoproj.io/v1alpha1", "Rollout", &cart, json!({"spec": {"replicas": either("scale", json!(2), json!(9)), "template": pods}})),
+            object(
+                "argoproj.io/v1alpha1",
+                "Rollout",
+                &cart,
+                json!({"spec": {"replicas": either("scale", json!(2), json!(9)), "template": pods}}),
+            ),
             object("v1", "ConfigMap", &map, json!({"data": data})),
             object("v1", "ServiceAccount", &account, json!({})),
             object(rbac, "Role", &cart, json!({"rules": [{"resources": ["leases"], "verbs": verbs}]})),
-            object(rbac, "RoleBinding", &cart, json!({"roleRef": {"kind": "Role", "name": "cart"}, "subjects": [{"kind": "ServiceAccount", "name": account}]})),
+            object(
+                rbac,
+                "RoleBinding",
+                &cart,
+                json!({"roleRef": {"kind": "Role", "name": "cart"}, "subjects": [{"kind": "ServiceAccount", "name": account}]}),
+            ),
             object("v1", "Service", &cart, json!({"spec": {"selector": labels, "ports": [own_port]}})),
-            object("monitoring.coreos.com/v1", "PodMonitor", &cart, json!({"spec": {"selector": {"matchLabels": labels}, "podMetricsEndpoints": [{"targetPort": port}]}})),
-            object("networking.k8s.io/v1", "Ingress", &cart, json!({"spec": {"ingressClassName": either("route", json!("old"), json!("new")), "defaultBackend": backend}})),
+            object(
+                "monitoring.coreos.com/v1",
+                "PodMonitor",
+                &cart,
+                json!({"spec": {"selector": {"matchLabels": labels}, "podMetricsEndpoints": [{"targetPort": port}]}}),
+            ),
+            object(
+                "networking.k8s.io/v1",
+                "Ingress",
+                &cart,
+                json!({"spec": {"ingressClassName": either("route", json!("old"), json!("new")), "defaultBackend": backend}}),
+            ),
             object("apps/v1", "Deployment", &till, json!({"spec": {"template": their_pods}})),
-            object("v1", "Service", &till, json!({"spec": {"selector": {"app": "till"}, "ports": [{"port": 80, "targetPort": their_port}]}})),
+            object(
+                "v1",
+                "Service",
+                &till,
+                json!({"spec": {"selector": {"app": "till"}, "ports": [{"port": 80, "targetPort": their_port}]}}),
+            ),
         ]
     }
 }
@@ -118,20 +157,31 @@ impl Release {
 impl Layout {
     fn files(self, objects: &[Value]) -> Vec<(String, String)> {
         let text = |value: &Value| serde_yaml::to_string(value).unwrap();
-        let each = |folder: &'static str| objects.iter().enumerate().map(move |(n, it)| (format!("{folder}/{n}.yaml"), text(it)));
-        let fixed = |files: &[(&str, &str)]| files.iter().map(|(path, text)| ((*path).to_owned(), (*text).to_owned())).collect::<Vec<_>>();
+        let each = |folder: &'static str| {
+            objects.iter().enumerate().map(move |(n, it)| (format!("{folder}/{n}.yaml"), text(it)))
+        };
+        let fixed = |files: &[(&str, &str)]| {
+            files.iter().map(|(path, text)| ((*path).to_owned(), (*text).to_owned())).collect::<Vec<_>>()
+        };
         match self {
             Layout::Files => each("prod").collect(),
-            Layout::OneFile => vec![("prod/all.yaml".into(), objects.iter().map(text).collect::<Vec<_>>().join("---\n"))],
+            Layout::OneFile => {
+                vec![("prod/all.yaml".into(), objects.iter().map(text).collect::<Vec<_>>().join("---\n"))]
+            }
             Layout::Values => fixed(&[
                 ("prod/Chart.yaml", "apiVersion: v2\nname: cart\nversion: 0.1.0\n"),
                 ("prod/templates/all.yaml", "{{- range .Values.objects }}\n---\n{{ toYaml . }}\n{{- end }}\n"),
                 ("prod/values.yaml", &text(&json!({"objects": objects}))),
             ]),
             Layout::SharedBase => {
-                let base = text(&json!({"resources": (0..objects.len()).map(|n| format!("{n}.yaml")).collect::<Value>()}));
+                let base =
+                    text(&json!({"resources": (0..objects.len()).map(|n| format!("{n}.yaml")).collect::<Value>()}));
                 let overlay = "resources:\n  - ../base\n";
-                let files = [("base/kustomization.yaml", &*base), ("prod/kustomization.yaml", overlay), ("staging/kustomization.yaml", overlay)];
+                let files = [
+                    ("base/kustomization.yaml", &*base),
+                    ("prod/kustomization.yaml", overlay),
+                    ("staging/kustomization.yaml", overlay),
+                ];
                 each("base").chain(fixed(&files)).collect()
             }
         }
@@ -162,14 +212,18 @@ fn play(layout: Layout, seed: u64) {
     let about = format!("{layout:?}, seed {seed}: {:?}", release.0);
     let rendered = |version| release.objects(version).iter().map(Value::to_string).collect::<BTreeSet<_>>();
 
-    let [mut running, mut failed] = [Version::Good, Version::Bad].map(|it| release.objects(it)[0]["spec"]["template"].take());
+    let [mut running, mut failed] =
+        [Version::Good, Version::Bad].map(|it| release.objects(it)[0]["spec"]["template"].take());
     if dice.bool() {
         for (template, digest) in [(&mut running, INJECTED), (&mut failed, "0123456789ab")] {
             let image = &mut template["spec"]["containers"][0]["image"];
             *image = format!("mirror.example/{}@sha256:{digest}", image.as_str().unwrap()).into();
         }
     } else {
-        running["spec"]["containers"][0]["env"].as_array_mut().unwrap().push(json!({"name": "TOKEN", "value": INJECTED}));
+        running["spec"]["containers"][0]["env"]
+            .as_array_mut()
+            .unwrap()
+            .push(json!({"name": "TOKEN", "value": INJECTED}));
     }
     let story = Story::new().templates(running, failed);
     for version in [Version::Good, Version::Bad, Version::Head] {
@@ -193,7 +247,8 @@ fn play(layout: Layout, seed: u64) {
         assert_eq!(layout.render(repo, "staging"), rendered(Version::Head), "{about}");
         assert!(!edit.contains("/0") && edit.contains("# trueup pin for Rollout shop/cart."), "{about}\n{edit}");
         // The override must still build, and to the same, once somebody reverts the base too.
-        let base = layout.files(&release.objects(Version::Answer)).into_iter().filter(|(path, _)| path.starts_with("base"));
+        let base =
+            layout.files(&release.objects(Version::Answer)).into_iter().filter(|(path, _)| path.starts_with("base"));
         base.for_each(|(path, text)| repo.write(&path, text));
         assert_eq!(layout.render(repo, "prod"), result, "{about}");
     }
@@ -202,7 +257,8 @@ fn play(layout: Layout, seed: u64) {
 /// Checked on the render itself, in case the construction and trueup were wrong in the same way.
 fn assert_nothing_dangles(rendered: &BTreeSet<String>, about: &str) {
     let objects: Vec<Value> = rendered.iter().map(|text| serde_json::from_str(text).unwrap()).collect();
-    let find = |kind: &str, name: &Value| objects.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == *name);
+    let find =
+        |kind: &str, name: &Value| objects.iter().find(|it| it["kind"] == kind && it["metadata"]["name"] == *name);
     let pods = &find("Rollout", &json!("cart")).unwrap()["spec"]["template"];
     let (container, service) = (&pods["spec"]["containers"][0], &find("Service", &json!("cart")).unwrap()["spec"]);
     assert!(find("ConfigMap", &container["envFrom"][0]["configMapRef"]["name"]).is_some(), "{about}");
@@ -214,7 +270,10 @@ fn assert_nothing_dangles(rendered: &BTreeSet<String>, about: &str) {
 /// `TRUEUP_TEST_SEEDS=FIRST..END` plays other seeds.
 fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
     let given = std::env::var("TRUEUP_TEST_SEEDS").ok();
-    given.as_deref().and_then(|range| range.split_once("..")).map_or(usual, |(a, b)| a.parse().unwrap()..b.parse().unwrap())
+    given
+        .as_deref()
+        .and_then(|range| range.split_once(".."))
+        .map_or(usual, |(a, b)| a.parse().unwrap()..b.parse().unwrap())
 }
 
 #[test]
