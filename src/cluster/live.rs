@@ -103,6 +103,13 @@ impl Live {
         Ok(fresh.objects)
     }
 
+    pub(super) async fn with_apps(&self, seen: &Observation) -> Result<Objects, Error> {
+        let mut fresh = Observation::new(&seen.identity, seen.objects.clone());
+        self.list_apps(&mut fresh, Keep::Detail).await?;
+        details::read_config_maps(&self.api, &mut fresh).await;
+        Ok(fresh.objects)
+    }
+
     async fn look_at(&self, identity: &str, workload: &ObjectRef, depth: Depth) -> Result<Observation, Error> {
         let mut seen = Observation::new(identity, Objects::default());
         if self.config.retry.enabled() {

@@ -131,6 +131,14 @@ impl Cluster {
         }
     }
 
+    /// The pass's objects, with all that a render needs of the apps. A pass without a rollback leaves that out.
+    pub async fn with_apps(&self, seen: &Observation) -> Result<Objects, Error> {
+        match self.live() {
+            Some(live) => live.with_apps(seen).await,
+            None => Ok(seen.objects.clone()),
+        }
+    }
+
     /// Whether the cluster, read again now, still shows this very rollback.
     pub async fn confirm(&self, seen: &Observation, rollback: &Rollback, now: Timestamp) -> Result<bool, Error> {
         let Some(live) = self.live() else { return Ok(true) };

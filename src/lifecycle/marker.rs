@@ -1,6 +1,6 @@
 //! What trueup remembers about a pull request, kept in a hidden line of its description.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
 
 use base64::Engine;
@@ -10,6 +10,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
+use super::pin::{Look, Pin};
 use crate::model::{CommitId, Edit, Fingerprint, HIDDEN, LastProof, ObjectRef, Revert};
 use crate::yaml;
 
@@ -93,6 +94,9 @@ pub struct Proposal {
     pub shipped: Option<CommitId>,
     /// Their codes.
     pub warnings: Vec<String>,
+    /// Sorted, and one for each app.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pins: Vec<Pin>,
 }
 
 impl Proposal {
@@ -143,6 +147,9 @@ pub struct Marker {
     /// Lets a pass in which nothing has changed do without the proof.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_proof: Option<LastProof>,
+    /// By the branch of each pin, once the revert is merged.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub looks: BTreeMap<String, Look>,
 }
 
 impl Marker {

@@ -5,6 +5,7 @@ mod history;
 mod lines;
 mod marker;
 mod merged;
+pub mod pin;
 mod standing;
 mod sync;
 #[cfg(test)]
@@ -275,6 +276,7 @@ fn refresh(
         held: None,
         withdrawn: None,
         last_proof: old.last_proof.clone(),
+        looks: BTreeMap::new(),
     };
     let replace = (content != proposal.content || *is_stranded).then(|| commit.clone());
     let due = replace.is_some() || marker.pending || marker != *old;

@@ -1,12 +1,13 @@
 //! A repository on the real forge, as publishing sees it.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 
 use super::batch::Round;
+use super::lift::Lifter;
 use super::proved::Proved;
 use super::publish::{Failure, Fate, Published, Publisher, Remote, Result, Tip};
 use super::reading::Reading;
@@ -14,9 +15,9 @@ use super::{Mode, Session, blocking, evidence};
 use crate::forge::{self, AutoMerge, Credential, Forge, NewPull};
 use crate::git::{self, Repositories};
 use crate::lifecycle::branch::{self, Trailers};
-use crate::lifecycle::{Awaited, Head, Marker, Member, Notice, Policy, Proposal, Pull, Standing, State};
+use crate::lifecycle::{Awaited, Head, Marker, Member, Notice, Policy, Proposal, Pull, Standing, State, pin};
 use crate::model::{Basis, CommitId, RepoUrl};
-use crate::report::{self, Prose, PullStatus, Templates};
+use crate::report::{self, Prose, PullReport, PullStatus, Templates};
 
 /// How far before a rollback closed pull requests are searched for its members. Those on its own branch names are
 /// found at any age.
@@ -26,6 +27,8 @@ pub struct Done {
     pub repo: RepoUrl,
     pub proved: Vec<Proved>,
     pub published: Published,
+    /// The pull requests that lift pins.
+    pub lifts: Vec<PullReport>,
 }
 
 pub async fn publish(session: &Session, readings: &[Reading<'_>], repo: RepoUrl, round: &Round<'_>) -> Done {
@@ -34,11 +37,13 @@ pub async fn publish(session: &Session, readings: &[Reading<'_>], repo: RepoUrl,
     let mut proved = Proved::all_in(&repo, readings.iter().copied());
     if let Err(error) = warn_of_idle_checks(forge, &repo, &mut proved).await {
         let (fates, errors) = (vec![Fate::Failed; proved.len()], vec![Failure::from(error).to_string()]);
-        return Done { repo, proved, published: Published { fates, errors, ..Published::default() } };
+        let published = Published { fates, errors, ..Published::default() };
+        return Done { repo, proved, published, lifts: Vec::new() };
     }
     let awaited: &Vec<_> = &readings.iter().flat_map(|reading| reading.awaited(&repo)).collect();
     let basis = round.basis.as_ref();
-    let hosted = Hosted { session, forge, git: &round.git, readings, repo: &repo, proved: &proved, basis, awaited };
+    let (git, pins) = (&round.git, OnceLock::new());
+    let hosted = Hosted { session, forge, git, readings, repo: &repo, proved: &proved, basis, awaited, pins };
     let publisher = Publisher {
         remote: &hosted,
         proposals: &proved.iter().map(Proved::proposal).collect::<Vec<_>>(),
@@ -52,11 +57,16 @@ pub async fn publish(session: &Session, readings: &[Reading<'_>], repo: RepoUrl,
         may_split: round.may_split,
         dry_run: session.mode != Mode::Write,
     };
-    let published = publisher.publish().await;
+    let mut published = publisher.publish().await;
     if let Err(failure) = hosted.note_proofs(&published).await {
         tracing::warn!("{repo}: the next pass proves its reverts again, because a marker was not written: {failure}");
     }
-    Done { repo, proved, published }
+    let lifter = Lifter { session, readings: &hosted.readings, repo: &repo, round };
+    let lifts = match hosted.pins.get() {
+        Some(branches) => lifter.work(branches, &proved, &mut published).await,
+        None => Vec::new(),
+    };
+    Done { repo, proved, published, lifts }
 }
 
 /// trueup's open pull requests.
@@ -119,6 +129,8 @@ struct Hosted<'a> {
     proved: &'a [Proved],
     basis: Option<&'a Basis>,
     awaited: &'a [Awaited],
+    /// The branches of pins, which the reverts never see. Absent while the repository has not been listed.
+    pins: OnceLock<Vec<String>>,
 }
 
 impl Hosted<'_> {
@@ -270,7 +282,12 @@ impl Remote for Hosted<'_> {
 
     async fn branches(&self) -> Result<BTreeMap<String, CommitId>> {
         let branches = self.in_git(|git, repo| git.branches(repo, branch::DIRECTORY)).await?.into_iter();
-        Ok(branches.filter(|(name, _)| name.starts_with(branch::PREFIX) || name == branch::DIRECTORY).collect())
+        let (pins, others): (Vec<_>, Vec<_>) = branches.partition(|(name, _)| name.starts_with(pin::PREFIX));
+        self.pins.get_or_init(|| pins.into_iter().map(|(name, _)| name).collect());
+        Ok(others
+            .into_iter()
+            .filter(|(name, _)| name.starts_with(branch::PREFIX) || name == branch::DIRECTORY)
+            .collect())
     }
 
     async fn tip(&self, branch: &str) -> Result<Option<Tip>> {

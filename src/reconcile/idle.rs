@@ -8,6 +8,7 @@ use super::reading::Found;
 use super::{Session, blocking, hosted};
 use crate::forge::Credential;
 use crate::git::Repositories;
+use crate::lifecycle::pin::Pin;
 use crate::lifecycle::{Marker, Member, Pull, branch};
 use crate::model::{Basis, CommitId, LastProof, RepoUrl};
 use crate::report;
@@ -48,7 +49,9 @@ pub async fn from_markers(session: &Session, batch: &Batch<'_>, git: &Arc<Reposi
             let Some(marker @ Marker { last_proof: Some(proof), proposal, .. }) = &pull.marker else { continue };
             let rivals = open.iter().filter_map(|it| it.marker.as_ref()).filter(|it| it.proposal.overlaps(proposal));
             let head = branches.iter().find(|(name, _)| *name == pull.branch).map(|(_, head)| head);
+            let has_branch = |pin: &Pin| branches.iter().any(|(name, _)| *name == pin.branch(pull.number));
             if rivals.count() == 1
+                && proposal.pins.iter().all(has_branch)
                 && proposal.members.iter().all(|member| batch.members.contains(member))
                 && is_as_left(session, pull, marker, head)
                 && has_same_checks(session, &repo, marker, proof).await

@@ -15,6 +15,7 @@ mod batch;
 mod evidence;
 mod hosted;
 mod idle;
+mod lift;
 mod outcome;
 mod proved;
 mod proving;

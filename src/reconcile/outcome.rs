@@ -32,7 +32,7 @@ struct Repository {
 
 impl Outcome {
     /// A repository's last round has the last word, but it undoes no write of an earlier one.
-    pub fn record(&mut self, Done { repo, proved, published }: Done) {
+    pub fn record(&mut self, Done { repo, proved, published, lifts }: Done) {
         let report = |status, pull: Option<&Pull>, reason| {
             let (number, url) = pull.map(|pull| (pull.number, pull.url.clone())).unzip();
             PullReport { repository: repo.clone(), status, number, url, reason }
@@ -51,6 +51,12 @@ impl Outcome {
         for (status, pull, reason) in held.chain(merged) {
             if pulls.iter().all(|old| old.number != Some(pull.number)) {
                 pulls.push(report(status, Some(pull), reason.cloned()));
+            }
+        }
+
+        for lift in lifts {
+            if lift.number.is_none() || pulls.iter().all(|old| old.number != lift.number) {
+                pulls.push(lift);
             }
         }
 

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 use super::reading::{Reading, member};
+use crate::lifecycle::pin::Pin;
 use crate::lifecycle::{Earlier, FailedValue, Proposal};
-use crate::model::{Basis, Ending, FileChange, LastProof, RepoUrl, Warning};
+use crate::model::{Basis, Concern, Ending, FileChange, LastProof, RepoUrl, Warning};
 use crate::prove::Proof;
 use crate::report::{self, Case, Incident, Mask};
+use crate::trace;
 
 /// The marker shares the description's limit. A larger revert is proved in every pass.
 const LARGEST_LAST_PROOF: usize = 12 << 10;
@@ -19,6 +21,7 @@ pub struct Proved {
     pub incidents: Vec<Arc<Incident>>,
     pub warnings: Vec<Warning>,
     updates: BTreeSet<String>,
+    pins: BTreeSet<Pin>,
 }
 
 impl Proved {
@@ -36,6 +39,7 @@ impl Proved {
             let is_on_failed = incident.rollback.ending != Ending::Undone;
             let update = is_on_failed.then(|| reading.update(&incident.rollback.workload));
             let warnings = incident.rollback.warnings.iter().chain(&revert.findings.warnings);
+            let pin = pin(reading, incident, proof);
             match all
                 .iter_mut()
                 .find(|one| one.proof.revert().base == revert.base && one.proof.revert().files == revert.files)
@@ -45,6 +49,7 @@ impl Proved {
                 Some(same) => {
                     same.incidents.push(incident.clone());
                     same.updates.extend(update);
+                    same.pins.extend(pin);
                     let new: Vec<_> = warnings.filter(|one| !same.warnings.contains(one)).cloned().collect();
                     same.warnings.extend(new);
                 }
@@ -53,6 +58,7 @@ impl Proved {
                     incidents: vec![incident.clone()],
                     warnings: warnings.cloned().collect(),
                     updates: update.into_iter().collect(),
+                    pins: pin.into_iter().collect(),
                 }),
             }
         }
@@ -68,6 +74,8 @@ impl Proved {
         let revert = self.proof.revert();
         let images = self.incidents.iter().flat_map(|incident| incident.rollback.change.images());
         let mask = Mask::new(self.incidents.iter().map(Arc::as_ref), Some(revert));
+        let mut pins = Vec::from_iter(self.pins.iter().cloned());
+        pins.dedup_by(|a, b| (&a.cluster, &a.app) == (&b.cluster, &b.app));
         Proposal {
             members: self.incidents.iter().map(|incident| member(incident)).collect(),
             base: self.base().into(),
@@ -77,6 +85,7 @@ impl Proved {
             updates: self.updates.clone(),
             shipped: revert.findings.shipped.as_ref().map(|commit| commit.id.clone()),
             warnings: self.warnings.iter().map(|warning| warning.code.name().into()).collect(),
+            pins,
         }
     }
 
@@ -99,8 +108,16 @@ impl Proved {
     }
 }
 
+/// A healthy workload is read only in outline, so its app is found now.
+fn pin(reading: &Reading, incident: &Incident, proof: &Proof) -> Option<Pin> {
+    proof.revert().findings.warnings.iter().find(|warning| warning.code == Concern::PinsTheVersion)?;
+    let subject = &incident.rollback.subject;
+    let app = trace::owner(&reading.seen.objects, subject, reading.cluster.config()).ok()??;
+    Some(Pin { cluster: incident.cluster.clone(), app: app.reference(), workload: subject.reference() })
+}
+
 /// Changes when the base moves under the edit, and not when it moves elsewhere.
-fn digest(files: &[FileChange]) -> String {
+pub fn digest(files: &[FileChange]) -> String {
     let mut hasher = Sha256::new();
     for file in files {
         for part in [Some(file.path.as_bytes()), file.before.as_deref(), file.after.as_deref()] {

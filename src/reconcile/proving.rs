@@ -75,7 +75,7 @@ async fn reverts(
 }
 
 /// The search's threads wait for git and the tools. In a shared pool, one hanging repository would take them all.
-fn on_own_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+pub fn on_own_threads<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     match rayon::ThreadPoolBuilder::new().build() {
         Ok(pool) => pool.install(work),
         Err(_) => work(),

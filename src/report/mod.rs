@@ -4,6 +4,7 @@ pub mod audit;
 mod chart;
 mod facts;
 pub mod inert;
+pub mod lift;
 mod mask;
 pub mod replies;
 mod templates;

@@ -19,11 +19,13 @@ macro_rules! on_both_forges {
 }
 
 mod base;
+mod clusters;
 mod commands;
 mod evidence;
 mod faults;
 mod idle;
 mod life;
+mod pins;
 mod scope;
 mod stopping;
 mod story;
