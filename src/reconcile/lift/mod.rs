@@ -36,6 +36,7 @@ pub struct Lifter<'a> {
 }
 
 /// A pin that this instance answers for.
+#[derive(Clone, Copy)]
 struct Watched<'a> {
     pin: &'a Pin,
     /// The index of its cluster's reading.
