@@ -5,7 +5,7 @@ use tempfile::TempDir;
 use super::story::{Ran, Story};
 use crate::support::cluster::objects::{FAILED, PATH, RUNNING, manifest, promoted};
 use crate::support::forge::{Fault, Forge, PullView};
-use crate::support::tools::available;
+use crate::support::tools::{available, find};
 
 const BASE: &str = "base/cart.yaml";
 const PROD: &str = "prod/kustomization.yaml";
@@ -15,6 +15,7 @@ const OVERLAY: &str = "# Production\nresources:\n  - ../base\n";
 fn pinned() -> Option<Story> {
     let mut story = Story::new(Forge::github().filter(|_| available(&["kustomize"])))?;
     story.set("TRUEUP_PULL_REQUEST_AUTO_MERGE", "true");
+    story.set("TRUEUP_RENDER_KUSTOMIZE", find("kustomize")?.to_str().unwrap());
     story.repo.work.git(&["rm", "-q", PATH]);
     let layout = [("base/kustomization.yaml", "resources: [cart.yaml]\n"), ("staging/kustomization.yaml", OVERLAY)];
     story.repo.work.commit("Share the base", &[layout[0], layout[1], (PROD, OVERLAY), (BASE, &manifest(RUNNING))]);
