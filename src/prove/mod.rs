@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 
 pub use bystanders::Bystander;
 pub use edits::edits;
-pub use provenance::words;
+pub use provenance::{PIN_MARK, words};
 
 use crate::apps::{Manifests, Scene, Survey};
 use crate::model::text::{code, list};

@@ -11,6 +11,9 @@ use crate::yaml;
 /// A shorter word says nothing about where it came from.
 const SHORTEST: usize = 4;
 
+/// Starts the comment above a pin. Repositories store this, so it never changes.
+pub const PIN_MARK: &str = "# trueup pin for ";
+
 /// Runs of letters, digits and dots, so that a version is one word.
 pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric() && c != '.')
@@ -27,7 +30,9 @@ pub fn is_from_cluster(trial: &Trial, files: &[FileChange]) -> Result<bool, Refu
         let [before, after] =
             [before, after].map(|it| yaml::decode(it.as_deref().unwrap_or_default()).unwrap_or_default());
         let known: HashSet<_> = words(&before).collect();
-        added.extend(words(&after).filter(|word| word.len() >= SHORTEST && !known.contains(word)).map(str::to_owned));
+        // A pin's comment names its workload, whose namespace git may never have held.
+        let new = after.lines().filter(|line| !line.trim_start().starts_with(PIN_MARK)).flat_map(words);
+        added.extend(new.filter(|word| word.len() >= SHORTEST && !known.contains(word)).map(str::to_owned));
     }
 
     let lineage = expected.lineage(head)?;

@@ -13,8 +13,8 @@ use crate::prove::{Claim, Proof, Rejection};
 use crate::release::{Expected, Release};
 use crate::yaml::{self, Splice};
 
-/// Repositories store this, so it never changes. The workload follows it, and a full stop ends that.
-const MARK: &str = "# trueup pin for ";
+/// The workload follows it, and a full stop ends that.
+const MARK: &str = crate::prove::PIN_MARK;
 
 /// Puts a comment above each run of lines that the `added` changes make, and gives the paths of their files.
 pub fn mark(edit: &mut Overlay, all: &[Change], added: &[Change], expected: &Expected) -> Vec<String> {
