@@ -143,10 +143,10 @@ impl Change {
         }
     }
 
-    /// Whether it takes one item out of a list. Half of an item is seldom anything.
-    pub fn removes_an_item(&self) -> bool {
+    /// Whether it takes one item out of a list. Half of an item is seldom anything, unless it holds a patch.
+    pub fn removes_a_plain_item(&self) -> bool {
         let text = self.splice().zip(self.file.text.as_ref()).map(|(splice, text)| &text[splice.range.clone()]);
-        text.is_some_and(|text| text.trim_start().starts_with("- "))
+        text.is_some_and(|text| text.trim_start().starts_with("- ") && !text.contains(": |"))
     }
 
     /// Whether both change the same bytes.

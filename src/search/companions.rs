@@ -21,6 +21,8 @@ pub fn add(head: &Scene, expected: &Expected, solver: &Solver, solution: Solutio
             .map(|files| history::inputs(&head.with(files), expected))
             .transpose()?
             .unwrap_or_default();
+        let is_read = |it: &Change| [&now, &after].iter().any(|inputs| inputs.depends_on(&it.file.place));
+        changes.retain(is_read);
         let mut unread = Vec::new();
         for file in
             history.files.iter().filter(|it| sides[0].holds(it) && now.files.contains(it) && !after.files.contains(it))

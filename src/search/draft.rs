@@ -60,9 +60,11 @@ pub fn solve(head: &Scene, expected: &Expected) -> Result<Vec<Change>, Refusal> 
     let is_good_enough = |best: &Option<Solution>| best.as_ref().is_some_and(Solution::is_final);
 
     let by_keys = history::changes(head, expected, true)?;
-    let mut best = solver.solve(&by_keys);
-    if best.is_none() && !by_keys.is_empty() {
-        best = solver.solve(&history::changes(head, expected, false)?);
+    let mut best = solver.pare_down(&by_keys);
+    let by_lines = if best.is_none() { history::changes(head, expected, false)? } else { Vec::new() };
+    best = solver.build_up(&by_keys, best.or_else(|| solver.pare_down(&by_lines)));
+    if best.is_none() && by_lines != by_keys {
+        best = solver.build_up(&by_lines, None);
     }
     if !is_good_enough(&best) {
         let direct = [shapes::changes(head, expected)?, values::changes(head, expected)?].concat();

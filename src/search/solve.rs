@@ -51,6 +51,7 @@ impl Score {
 pub fn score(scene: &Scene, expected: &Expected) -> Result<Score, Refusal> {
     let (rendered, mut score) = (expected.render(scene)?, Score::default());
     for deviation in expected.compare(scene, &rendered)? {
+        tracing::trace!(app = deviation.app, object = %deviation.object, field = %deviation.difference.path, fault = ?deviation.fault);
         *match deviation.fault {
             Fault::Missing => &mut score.missing,
             Fault::Astray => &mut score.astray,
@@ -126,14 +127,29 @@ impl<'a> Solver<'a> {
         self.trouble.borrow().clone()
     }
 
-    /// Where either of two changes would do, the earlier one stays.
+    /// From the top, or else from the bottom.
     pub fn solve(&self, changes: &[Change]) -> Option<Solution> {
-        let (likely, all) = (Likely::among(changes, &self.wishes), changes.iter().collect::<Vec<_>>());
-        let mut best = self.reduce(likely.all.clone(), &likely.sure);
-        if best.as_ref().is_none_or(|it| it.score.untidy > 0 || !it.is_final()) {
-            let sure = if all.len() <= FEW { &[][..] } else { &likely.sure };
-            best = Solution::better(best, self.reduce(all.clone(), sure));
+        self.build_up(changes, self.pare_down(changes))
+    }
+
+    /// Where either of two changes would do, the earlier one stays.
+    pub fn pare_down(&self, changes: &[Change]) -> Option<Solution> {
+        let likely = Likely::among(changes, &self.wishes);
+        let is_enough = !likely.all.is_empty() && self.score(&likely.all).is_some_and(Score::is_right);
+        let best = is_enough.then(|| self.reduce(likely.all.clone(), &likely.sure)).flatten();
+        if best.as_ref().is_some_and(|it| it.score.untidy == 0 && it.is_final()) {
+            return best;
         }
+        let sure = if changes.len() <= FEW { &[][..] } else { &likely.sure };
+        Solution::better(best, self.reduce(changes.iter().collect(), sure))
+    }
+
+    /// Tries to do better than `best` by gathering the changes that do no harm.
+    pub fn build_up(&self, changes: &[Change], mut best: Option<Solution>) -> Option<Solution> {
+        if best.as_ref().is_some_and(Solution::is_final) {
+            return best;
+        }
+        let (likely, all) = (Likely::among(changes, &self.wishes), changes.iter().collect::<Vec<_>>());
         // Half of a composed value looks astray until its other half is there.
         let harmless: [fn(Score) -> bool; 4] = [
             |score| score.harm + score.astray + score.unasked + score.dangling == 0,
@@ -192,9 +208,8 @@ impl<'a> Solver<'a> {
 
     /// Whether each of its parts evidently serves a wish.
     fn has_no_spare_part(&self, change: &Change) -> bool {
-        let is_item = change.parts.iter().all(|part| part.parts.is_empty()) && change.removes_an_item();
         let likely = Likely::among(&change.parts, &self.wishes);
-        is_item
+        change.removes_a_plain_item()
             || (likely.all.len() == change.parts.len() && change.parts.iter().all(|part| self.has_no_spare_part(part)))
     }
 
