@@ -13,7 +13,7 @@
     ResourceClaim: [resourceClaimName]
     ResourceClaimTemplate: [resourceClaimTemplateName]
     SecretProviderClass: [volumeAttributes.secretProviderClass]
-    Service: [service.name, serviceName, backendRefs.name, services.name]
+    Service: [service.name, serviceName, backendRefs.name, services.name, destination.host]
   counts: [spec.replicas]
 
 - kinds: [HorizontalPodAutoscaler]
@@ -36,10 +36,13 @@
   class: credential
   uses: {SecretStore: [secretStoreRef.name]}
   makes: {Secret: [spec.target.name, metadata.name]}
+  keys: [spec.data.secretKey]
+  other_keys: [spec.dataFrom, spec.target.template]
 
 - kinds: [SealedSecret]
   class: credential
   makes: {Secret: [spec.template.metadata.name, metadata.name]}
+  keys: [spec.encryptedData, spec.template.data]
 
 - kinds: [Certificate]
   class: credential

@@ -17,6 +17,10 @@ pub struct KindRule {
     pub uses: BTreeMap<String, Vec<String>>,
     /// By kind, the fields that name an object which this one makes. The first that is set counts.
     pub makes: BTreeMap<String, Vec<String>>,
+    /// The fields that list the keys of what it makes.
+    pub keys: Vec<String>,
+    /// Fields with which it makes keys that it does not list.
+    pub other_keys: Vec<String>,
     /// Replica counts and their bounds, which stay.
     pub counts: Vec<String>,
     /// Fields whose names, selectors and ports do not lead to the app's pods or objects.

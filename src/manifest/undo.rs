@@ -33,25 +33,41 @@ pub struct Undone {
     pub changed_since: Vec<Path>,
 }
 
+/// A list item that a field is in, or is: the number of keys that lead to it, and the item at Good and at Bad.
+pub type Within<'a> = (usize, [&'a Value; 2]);
+type Chosen<'a> = &'a dyn Fn(&Path, &[Within]) -> bool;
+
 /// Only the `chosen` fields go back. Null stands for absent.
-pub fn undo([good, bad, head]: [&Value; 3], chosen: &dyn Fn(&Path) -> bool) -> Undone {
-    let mut merge = Merge { chosen, changed_since: Vec::new() };
+pub fn undo([good, bad, head]: [&Value; 3], chosen: Chosen) -> Undone {
+    let mut merge = Merge { chosen, within: Vec::new(), changed_since: Vec::new() };
     let value = merge.value(&Path::default(), good, bad, head);
     Undone { value, changed_since: merge.changed_since }
 }
 
 struct Merge<'a> {
-    chosen: &'a dyn Fn(&Path) -> bool,
+    chosen: Chosen<'a>,
+    within: Vec<Within<'a>>,
     changed_since: Vec<Path>,
 }
 
-impl Merge<'_> {
-    fn value(&mut self, path: &Path, good: &Value, bad: &Value, head: &Value) -> Value {
+impl<'a> Merge<'a> {
+    fn is_chosen(&self, path: &Path) -> bool {
+        (self.chosen)(path, &self.within)
+    }
+
+    fn in_item<T>(&mut self, path: &Path, sides: [&'a Value; 2], work: impl FnOnce(&mut Self) -> T) -> T {
+        self.within.push((path.keys().count(), sides));
+        let result = work(self);
+        self.within.pop();
+        result
+    }
+
+    fn value(&mut self, path: &Path, good: &'a Value, bad: &'a Value, head: &Value) -> Value {
         if good == bad || good == head {
             return head.clone();
         }
         let is_held = diff(bad, head).is_empty();
-        let merged = if let [Some(good), Some(bad), Some(head)] = [good, bad, head].map(as_list) {
+        let merged = if let (Some(good), Some(bad), Some(head)) = (as_list(good), as_list(bad), as_list(head)) {
             Value::Array(self.list(path, good, bad, head))
         } else if let Some(keys) = keys_of(&[good, bad, head]).filter(|keys| !keys.is_empty())
             && (is_held || LOOSE.contains(&path.last_key()) || [good, bad, head].iter().all(|side| side.is_object()))
@@ -77,7 +93,7 @@ impl Merge<'_> {
     }
 
     fn leaf(&mut self, path: &Path, good: &Value, bad: &Value, head: &Value, is_held: bool) -> Value {
-        if !(self.chosen)(path) {
+        if !self.is_chosen(path) {
             return head.clone();
         }
         let (merged, is_whole) = match [good, bad, head].map(Value::as_str) {
@@ -90,7 +106,7 @@ impl Merge<'_> {
         merged
     }
 
-    fn list(&mut self, path: &Path, good: &[Value], bad: &[Value], head: &[Value]) -> Vec<Value> {
+    fn list(&mut self, path: &Path, good: &'a [Value], bad: &'a [Value], head: &[Value]) -> Vec<Value> {
         let field = path.last_key();
         let (in_bad, bad_in_good) = (align(field, head, bad), align(field, bad, good));
         // Each item with its index in Good.
@@ -98,9 +114,13 @@ impl Merge<'_> {
         for ((item, in_bad), label) in head.iter().zip(&in_bad).zip(labels(head)) {
             let path = path.then(Segment::Item(label));
             match in_bad.map(|index| (&bad[index], bad_in_good[index])) {
-                Some((was, Some(index))) => merged.push((Some(index), self.value(&path, &good[index], was, item))),
+                Some((was, Some(index))) => {
+                    let value = self.in_item(&path, [&good[index], was], |it| it.value(&path, &good[index], was, item));
+                    merged.push((Some(index), value));
+                }
                 Some((was, None)) => {
-                    let kept = self.leaf(&path, &Value::Null, was, item, diff(was, item).is_empty());
+                    let (absent, is_held) = (&Value::Null, diff(was, item).is_empty());
+                    let kept = self.in_item(&path, [absent, was], |it| it.leaf(&path, absent, was, item, is_held));
                     merged.extend((!kept.is_null()).then_some((None, kept)));
                 }
                 None => merged.push((None, item.clone())),
@@ -109,7 +129,7 @@ impl Merge<'_> {
         let order_path = path.then(Segment::Order);
         if !bad_in_good.iter().flatten().is_sorted()
             && in_bad.iter().flatten().is_sorted()
-            && (self.chosen)(&order_path)
+            && self.is_chosen(&order_path)
         {
             let mut sorted: Vec<_> = merged.iter().filter(|(index, _)| index.is_some()).cloned().collect();
             sorted.sort_by_key(|(index, _)| *index);
@@ -120,7 +140,7 @@ impl Merge<'_> {
         for (index, item) in good.iter().enumerate().filter(|(index, _)| !bad_in_good.contains(&Some(*index))) {
             let label = label_of_new(item);
             let path = path.then(Segment::Item(label.clone()));
-            if !(self.chosen)(&path) || later.contains(&item) {
+            if !self.in_item(&path, [item, &Value::Null], |it| it.is_chosen(&path)) || later.contains(&item) {
                 continue;
             }
             if label != "+" && later.iter().any(|other| label_of_new(other) == label) {
@@ -187,7 +207,7 @@ mod tests {
 
     #[track_caller]
     fn undoes([good, bad, head]: [Value; 3], expected: Value, changed_since: &[&str]) {
-        let undone = undo([&good, &bad, &head], &|path| path.last_key() != "replicas");
+        let undone = undo([&good, &bad, &head], &|path, _| path.last_key() != "replicas");
         assert_eq!(undone.value, expected);
         assert_eq!(undone.changed_since.iter().map(Path::to_string).collect::<Vec<_>>(), changed_since);
     }

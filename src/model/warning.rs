@@ -92,6 +92,7 @@ mod tests {
             include_str!("../../docs/pull-requests.md"),
             include_str!("../../docs/detection.md"),
             include_str!("../../docs/audit.md"),
+            include_str!("../../docs/stalled.md"),
         ]
         .concat();
         let absent: Vec<_> = Concern::ALL.iter().filter(|it| !manual.contains(&format!("`{}`", it.name()))).collect();

@@ -37,7 +37,12 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
         }
         if app.role == Role::Failed && is_narrow {
             let around = trial.expected.apps().iter().zip(trial.rendered).filter(|(it, _)| it.role == Role::Above);
-            effects.shared_with_healthy_pods(around.flat_map(|(_, above)| above.objects()).collect());
+            let failed = trial.expected.releases().iter().flat_map(|it| it.running());
+            let failed = failed.filter_map(|(name, _)| app.head.find(name)).map(Object::reference);
+            effects.shared_with_healthy_pods(
+                &(&app.pods | &failed.collect()),
+                around.flat_map(|(_, above)| above.objects()).collect(),
+            );
         }
         let changed = app.head.changes(after);
         if app.role == Role::Other && changed.iter().any(|name| !app.declares.contains(name)) {
@@ -202,7 +207,7 @@ impl Effects<'_> {
     }
 
     /// An object that goes back for the failed pods may serve others too.
-    fn shared_with_healthy_pods(&mut self, around: Vec<&Object>) {
+    fn shared_with_healthy_pods(&mut self, failed: &BTreeSet<ObjectRef>, around: Vec<&Object>) {
         let app = self.app;
         let changed = app.head.iter().filter(|(name, object)| {
             object.pod_template().is_none()
@@ -214,7 +219,7 @@ impl Effects<'_> {
         for (healthy, pods) in app
             .head
             .iter()
-            .filter(|(name, it)| it.pod_template().is_some() && !app.pods.contains(name) && !changed.is_empty())
+            .filter(|(name, it)| it.pod_template().is_some() && !failed.contains(name) && !changed.is_empty())
         {
             let used = references::used_by(&self.kinds, pods, &all);
             for (name, object) in &changed {
@@ -222,7 +227,9 @@ impl Effects<'_> {
                 let fields = references::finding(&self.kinds, object, pods);
                 let moved = self.changes(name, object).unwrap_or_default();
                 let is_found = !healthy.kind.ends_with("Job")
-                    && moved.iter().any(|it| fields.iter().any(|field| it.path.keys().zip(field).all(|(a, b)| a == b)));
+                    && moved
+                        .iter()
+                        .any(|it| fields.iter().any(|field| it.path.keys().zip(&field.keys).all(|(a, b)| a == b)));
                 if used.contains(name) || is_found {
                     let text =
                         format!("{{}} share what goes back: {} did not fail, and may need it as it is.", code(healthy));

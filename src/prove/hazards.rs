@@ -51,8 +51,10 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
 }
 
 fn migration_scripts(release: &Release) -> Option<Warning> {
-    let is_script =
-        |path: &&String| path.ends_with(".sql") || path.split('/').rev().skip(1).any(|part| part == "migrations");
+    let is_script = |path: &&String| {
+        let is_prose = path.ends_with(".md") || path.split('/').any(|part| part == "docs");
+        !is_prose && (path.ends_with(".sql") || path.split('/').rev().skip(1).any(|part| part == "migrations"))
+    };
     let scripts: Vec<_> = release.history()?.between.iter().map(|file| &file.path).filter(is_script).collect();
     let text = format!("The commits of the release changed {}. A revert does not undo a migration.", list(&scripts));
     (!scripts.is_empty()).then(|| Warning::new(Concern::Migration, text))

@@ -7,6 +7,7 @@ mod bystanders;
 mod edits;
 mod effects;
 mod hazards;
+mod neighbours;
 mod provenance;
 mod restored;
 #[cfg(test)]
@@ -102,6 +103,7 @@ impl Proof {
         bystanders::check(&trial, &mut findings)?;
         restored::describe(&trial, &mut findings);
         effects::warn(&trial, &mut findings)?;
+        neighbours::warn(&trial, &mut findings)?;
         hazards::warn(&trial, &mut findings)?;
         for bumper in &bumpers {
             match bumper.block.as_ref().filter(|it| trial.blocks.iter().any(|other| std::ptr::eq(*it, *other))) {

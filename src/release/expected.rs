@@ -193,7 +193,7 @@ impl Expected {
             }
             if let Some([good, bad]) = helm {
                 let now = Declared::read(head, &release.app)?.value();
-                let undone = undo([good, bad, &now], &|_| true);
+                let undone = undo([good, bad, &now], &|_, _| true);
                 app.changed_since.extend(undone.changed_since.into_iter().map(|path| (release.subject.clone(), path)));
                 app.helm = Some([now, undone.value]);
             }

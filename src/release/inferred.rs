@@ -43,7 +43,7 @@ pub fn release(head: &Scene, mut release: Release, pods: &Pods) -> Result<Releas
         for config in pods.configs.iter().filter(|config| pods.config(config).is_namesake(&name)) {
             for field in ["data", "binaryData"] {
                 let sides = [&config.running[field], &config.failed[field], &object.value()[field]];
-                let merged = undo(sides, &|path| sides[1].get(path.last_key()).is_some()).value;
+                let merged = undo(sides, &|path, _| sides[1].get(path.last_key()).is_some()).value;
                 object.value_mut().get_mut(field).into_iter().for_each(|data| *data = merged.clone());
             }
         }
@@ -64,7 +64,7 @@ pub fn template(declared: &Value, running: &Value, failed: &Value) -> Value {
             set_image(&mut failed, &change.container, in_git);
         }
     }
-    let merged = undo([&running, &failed, &now], &|_| true).value;
+    let merged = undo([&running, &failed, &now], &|_, _| true).value;
     let mut differences = diff(&now, &merged);
     // A hash stands for content that only the history could bring back.
     let is_hash = |it: &Difference| is_checksum(it) || it.from.as_str().is_some_and(has_generated_name);
@@ -153,7 +153,7 @@ fn version_labels(workload: &mut Object, images: &[ImageChange]) {
 
 /// Gives an object the labels, ports and names that the running pods have, where it points at the failed ones.
 fn follow(kinds: &Kinds, object: &mut Object, [good, bad]: [&Object; 2], moves: &[Difference], all: &[Object]) {
-    let fields = references::finding(kinds, object, bad);
+    let fields: Vec<_> = references::finding(kinds, object, bad).into_iter().map(|it| it.keys).collect();
     let others: Vec<_> =
         all.iter().filter(|it| *it != bad && !references::finding(kinds, object, it).is_empty()).collect();
     let (labels, old_labels) = (references::pod_labels(bad), references::pod_labels(good));

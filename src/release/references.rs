@@ -30,6 +30,16 @@ pub enum Target {
     Volume(String),
 }
 
+impl Reference {
+    /// Whether it is inside a list item that the first `depth` of its keys lead to.
+    pub fn is_in(&self, item: &Value, depth: usize) -> bool {
+        at(item, &self.keys[depth..]).into_iter().any(|value| match &self.target {
+            Target::Named(ObjectRef { name, .. }, _) | Target::Volume(name) => value == name.as_str(),
+            Target::Pods(held) | Target::Port(_, held) => value == held,
+        })
+    }
+}
+
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -102,8 +112,7 @@ fn is_selector(key: &str, value: &Value) -> bool {
 /// Where a `targetPort` stands beside it, `port` is the object's own and not that of its pods.
 fn is_port(key: &str, holder: &Value, value: &Value) -> bool {
     let is_own = key == "nodePort" || (key == "port" && !holder["targetPort"].is_null());
-    let is_named_so =
-        ["port", "ports"].iter().any(|end| key == *end) || ["Port", "Ports"].iter().any(|end| key.ends_with(end));
+    let is_named_so = ["port", "ports"].contains(&key) || ["Port", "Ports"].iter().any(|end| key.ends_with(end));
     is_named_so && !is_own && (value.is_string() || value.is_number())
 }
 
@@ -118,7 +127,14 @@ pub fn pod_labels(workload: &Object) -> &Value {
 pub fn has_port(workload: &Object, port: &Value) -> bool {
     let containers = workload.at(workload.template_pointer());
     let containers = containers.items("/spec/containers").iter().chain(containers.items("/spec/initContainers"));
-    containers.flat_map(|it| it.items("/ports")).any(|it| it["containerPort"] == *port || it["name"] == *port)
+    // A container need not declare a port, so one that is probed counts too.
+    let is_probed = |container: &Value| {
+        let probes = ["readinessProbe", "livenessProbe", "startupProbe"].map(|probe| &container[probe]);
+        port.is_number()
+            && probes.iter().any(|it| ["httpGet", "tcpSocket", "grpc"].iter().any(|way| it[way]["port"] == *port))
+    };
+    let is_declared = |it: &Value| it["containerPort"] == *port || it["name"] == *port;
+    containers.into_iter().any(|it| it.items("/ports").iter().any(is_declared) || is_probed(it))
 }
 
 fn selects(holder: &Object, selector: &Value, workload: &Object) -> bool {
@@ -144,13 +160,13 @@ fn selects(holder: &Object, selector: &Value, workload: &Object) -> bool {
         && expressions.iter().all(holds)
 }
 
-/// The fields with which `object` finds the pods of `workload`: its selectors, and the ports that go with them.
-pub fn finding(kinds: &Kinds, object: &Object, workload: &Object) -> BTreeSet<Vec<String>> {
+/// The references with which `object` finds the pods of `workload`: its selectors, and the ports that go with them.
+pub fn finding(kinds: &Kinds, object: &Object, workload: &Object) -> Vec<Reference> {
     let finds = |reference: &Reference| match &reference.target {
         Target::Pods(selector) | Target::Port(selector, _) => selects(object, selector, workload),
         Target::Named(..) | Target::Volume(_) => false,
     };
-    of(kinds, object).into_iter().filter(finds).map(|reference| reference.keys).collect()
+    of(kinds, object).into_iter().filter(finds).collect()
 }
 
 /// The field that gives `wanted` its name, if `object` is that or makes it.
@@ -201,7 +217,9 @@ pub fn used_by(kinds: &Kinds, workload: &Object, objects: &[&Object]) -> BTreeSe
 
 fn resolves(kinds: &Kinds, holder: &Object, target: &Target, objects: &[&Object]) -> bool {
     match target {
-        Target::Named(name, part) => objects.iter().any(|it| provides(kinds, it, name) && has_part(it, name, part)),
+        Target::Named(name, part) => {
+            objects.iter().any(|it| provides(kinds, it, name) && has_part(kinds, it, name, part))
+        }
         Target::Pods(selector) => objects.iter().any(|it| selects(holder, selector, it)),
         Target::Port(selector, port) => objects.iter().any(|it| selects(holder, selector, it) && has_port(it, port)),
         Target::Volume(name) => {
@@ -212,11 +230,17 @@ fn resolves(kinds: &Kinds, holder: &Object, target: &Target, objects: &[&Object]
     }
 }
 
-/// What a controller will put into an object that it makes is not known, so that passes.
-fn has_part(object: &Object, name: &ObjectRef, part: &Value) -> bool {
+/// What a controller will put into an object that it makes passes, unless a rule says where its keys are listed.
+fn has_part(kinds: &Kinds, object: &Object, name: &ObjectRef, part: &Value) -> bool {
     let has_key = |field: &&str| part.as_str().is_some_and(|key| object.at(field).get(key).is_some());
     match object.kind() {
-        _ if part.is_null() || object.kind() != name.kind => true,
+        _ if part.is_null() => true,
+        kind if kind != name.kind => kinds.rules(kind).filter(|rule| !rule.keys.is_empty()).all(|rule| {
+            let values =
+                |fields: &[String]| fields.iter().flat_map(|it| at(object.value(), &keys(it))).collect::<Vec<_>>();
+            let is_it = |listed: &&Value| *listed == part || part.as_str().is_some_and(|key| listed.get(key).is_some());
+            !values(&rule.other_keys).is_empty() || values(&rule.keys).iter().any(is_it)
+        }),
         "Service" => object.items("/spec/ports").iter().any(|port| port["port"] == *part || port["name"] == *part),
         "ConfigMap" | "Secret" => ["/data", "/stringData", "/binaryData"].iter().any(has_key),
         _ => true,
@@ -224,7 +248,6 @@ fn has_part(object: &Object, name: &ObjectRef, part: &Value) -> bool {
 }
 
 /// The references of `after` that lead nowhere, although the same object's resolved in one of the `earlier` renders.
-
 pub fn dangling(kinds: &Kinds, after: &[&Object], earlier: [&[&Object]; 2]) -> Vec<(ObjectRef, Reference)> {
     let (mut found, mut seen) = (Vec::new(), HashSet::new());
     for object in after {

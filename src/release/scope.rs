@@ -8,7 +8,7 @@ use super::references::{self, Reference, Target, template_keys};
 use super::{Kinds, images};
 use crate::apps::Manifests;
 use crate::config::KindClass;
-use crate::manifest::{Path, Segment, diff, undo};
+use crate::manifest::{Path, Segment, Within, diff, undo};
 use crate::model::{Image, ImageChange, Json, Object, ObjectRef};
 use crate::trace;
 
@@ -30,10 +30,20 @@ struct Choice {
     /// All of it, also whether it exists.
     whole: bool,
     fields: BTreeSet<Vec<String>>,
+    links: Vec<Link>,
     spared: BTreeSet<Vec<String>>,
     /// Something needs it under its present name, so Good's comes back beside it.
     is_needed: bool,
     has_failed_pods: bool,
+}
+
+/// A field that goes back only in the list items that hold one reference, since the other items are somebody else's.
+#[derive(Debug, Clone, PartialEq)]
+struct Link {
+    field: Vec<String>,
+    reference: Reference,
+    /// Whether an item may come or go for its sake.
+    moves_items: bool,
 }
 
 /// What becomes of one object.
@@ -116,7 +126,8 @@ impl Tracked {
         match (good, bad, head) {
             _ if choice.whole && choice.is_needed && self.is_renamed() => [good, head].into_iter().for_each(keep),
             (Some((old_name, good)), Some((_, bad)), Some((name, head))) => {
-                let mut undone = undo([good, bad, head].map(Object::value), &|path| choice.covers(path));
+                let mut undone =
+                    undo([good, bad, head].map(Object::value), &|path, within| choice.covers(path, within));
                 let pointer = head.template_pointer();
                 if let Some(template) = undone.value.pointer_mut(pointer).filter(|_| choice.has_failed_pods) {
                     images::take_back_copies(template, good.at(pointer), bad.at(pointer));
@@ -141,12 +152,19 @@ impl Tracked {
 }
 
 impl Choice {
-    fn covers(&self, path: &Path) -> bool {
+    fn covers(&self, path: &Path, within: &[Within]) -> bool {
         let keys: Vec<_> = path.keys().map(str::to_owned).collect();
         // An item that comes or goes is one piece, so a chosen field inside it chooses it.
         let is_item = !matches!(path.0.last(), Some(Segment::Key(_)));
         let is_chosen = |field: &Vec<String>| keys.starts_with(field) || (is_item && field.starts_with(&keys));
-        !self.spared.iter().any(|field| keys.starts_with(field)) && (self.whole || self.fields.iter().any(is_chosen))
+        let is_linked = |link: &Link| {
+            let holds_it = |(depth, sides): &Within| {
+                *depth > link.field.len() || sides.iter().any(|item| link.reference.is_in(item, *depth))
+            };
+            is_chosen(&link.field) && (link.moves_items || !is_item) && within.iter().all(holds_it)
+        };
+        !self.spared.iter().any(|field| keys.starts_with(field))
+            && (self.whole || self.fields.iter().any(is_chosen) || self.links.iter().any(is_linked))
     }
 }
 
@@ -164,6 +182,7 @@ pub fn choose_for_pods(kinds: &Kinds, all: &mut [Tracked], workloads: &BTreeSet<
         .flat_map(|(good, bad)| ImageChange::between(good.at(good.template_pointer()), bad.at(bad.template_pointer())));
     let versions: Vec<_> = images.filter_map(|it| Some(Image::parse(it.failed.as_ref()?).tag?.to_owned())).collect();
 
+    let has_port = |side: usize, port: &Value| pods[side].iter().any(|it| references::has_port(it, port));
     let mut used = BTreeSet::new();
     for (side, pods) in pods.iter().enumerate() {
         let objects: Vec<_> = all.iter().filter_map(|it| it.side(side)).collect();
@@ -171,7 +190,7 @@ pub fn choose_for_pods(kinds: &Kinds, all: &mut [Tracked], workloads: &BTreeSet<
     }
     for tracked in all.iter_mut().filter(|it| !it.is_app()) {
         let is_failed = tracked.choice.has_failed_pods && tracked.is_one_of(workloads);
-        let mut fields = BTreeSet::new();
+        let (mut fields, mut links) = (BTreeSet::new(), Vec::new());
         for (side, object) in (0..2).filter_map(|side| Some((side, tracked.side(side)?))) {
             if is_failed {
                 fields.insert(template_keys(object));
@@ -179,14 +198,22 @@ pub fn choose_for_pods(kinds: &Kinds, all: &mut [Tracked], workloads: &BTreeSet<
             }
             // Another workload's selector is its own, even where it matches these pods too.
             if is_failed || object.pod_template().is_none() {
-                fields.extend(pods[side].iter().flat_map(|workload| references::finding(kinds, object, workload)));
+                for reference in pods[side].iter().flat_map(|workload| references::finding(kinds, object, workload)) {
+                    // A port that the release opened or closed for another reason than these pods stays so.
+                    let moves_items = match &reference.target {
+                        Target::Port(_, port) => has_port(0, port) != has_port(1, port),
+                        _ => true,
+                    };
+                    links.push(Link { field: reference.keys.clone(), reference, moves_items });
+                }
             }
         }
         let is_definition = kinds.class(tracked.kind()) == Some(KindClass::Definition);
-        if tracked.is_one_of(&used) || (tracked.is_deleted() && (is_definition || !fields.is_empty())) {
+        if tracked.is_one_of(&used) || (tracked.is_deleted() && (is_definition || !links.is_empty())) {
             tracked.choose(kinds);
         }
         tracked.choice.fields.extend(fields);
+        tracked.choice.links.extend(links);
     }
 }
 
@@ -197,13 +224,21 @@ fn version_fields(workload: &Object, versions: &[String]) -> Vec<Vec<String>> {
         for (key, value) in workload.value()["metadata"][section].as_object().into_iter().flatten() {
             let is_named_so =
                 section == "labels" && ["version", "chart"].iter().any(|end| key.to_lowercase().ends_with(end));
-            let holds_one = |text: &str| versions.iter().any(|version| text.contains(version.trim_start_matches('v')));
+            let holds_one = |text: &str| versions.iter().any(|version| holds_version(text, version));
             if is_named_so || value.as_str().is_some_and(holds_one) {
                 fields.push(vec!["metadata".into(), section.into(), key.clone()]);
             }
         }
     }
     fields
+}
+
+/// A short version such as `v2` turns up by chance in other text, so it has to be all of it.
+fn holds_version(text: &str, version: &str) -> bool {
+    match version.trim_start_matches('v') {
+        bare if bare.len() >= "1.0.0".len() => text.contains(bare),
+        _ => text == version && version.parse::<u32>().is_err(),
+    }
 }
 
 /// Widens or narrows the choice until no reference dangles, as far as the release allows.
@@ -233,12 +268,13 @@ fn follows_its_target(kinds: &Kinds, holder: &mut Tracked, reference: &Reference
         return false;
     }
     let before = holder.choice.clone();
-    match (&reference.target, holder.side(0)) {
-        (_, None) => holder.choose(kinds),
-        (Target::Named(..), _) => {
-            drop(holder.choice.fields.insert(reference.keys[..reference.keys.len() - 1].to_vec()))
-        }
-        _ => drop(holder.choice.fields.insert(reference.keys.clone())),
+    // A name goes back with the port or key beside it.
+    let depth = reference.keys.len() - usize::from(matches!(reference.target, Target::Named(..)));
+    let link = Link { field: reference.keys[..depth].to_vec(), reference: reference.clone(), moves_items: true };
+    if holder.side(0).is_none() {
+        holder.choose(kinds);
+    } else if !holder.choice.links.contains(&link) {
+        holder.choice.links.push(link);
     }
     holder.choice != before
 }

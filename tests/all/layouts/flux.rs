@@ -68,6 +68,11 @@ pub fn canary(spec: Value) -> Vec<Value> {
 
 /// A HelmRelease that failed on `values`. Each side is a chart version and the YAML that Flux takes the digest of.
 fn upgrade(story: Story, values: Value, running: (&str, &str), failed: (&str, &str)) -> Planned {
+    story.plan_for(upgraded(values, running, failed))
+}
+
+/// The last two objects are the HelmRelease and its workload.
+fn upgraded(values: Value, running: (&str, &str), failed: (&str, &str)) -> Vec<Value> {
     let [mut release, workload] = stalled_release("shop", minutes_ago(10), "Helm upgrade failed: timed out");
     let chart = json!({"chart": "./chart", "sourceRef": {"kind": "GitRepository", "name": "fleet", "namespace": "flux-system"}});
     release["spec"] = json!({"chart": {"spec": chart}, "values": values});
@@ -79,7 +84,7 @@ fn upgrade(story: Story, values: Value, running: (&str, &str), failed: (&str, &s
         &mut release["status"],
         json!({"lastAttemptedRevision": failed.0, "lastAttemptedConfigDigest": digest(failed.1)}),
     );
-    story.plan_for([synced("apps", json!({"path": "./prod"}), &mut [&mut release]), vec![release, workload]].concat())
+    [synced("apps", json!({"path": "./prod"}), &mut [&mut release]), vec![release, workload]].concat()
 }
 
 #[test]
@@ -193,6 +198,30 @@ fn an_image_that_the_cluster_rewrote_is_not_written_to_git() {
     let versions = "apiVersion: v2\nname: cart\nversion: <<0.1.0|0.2.0>>\nappVersion: <<1.4.0|1.5.0>>\n";
     let by_chart = story().file("prod/cart.yaml", RELEASE).file("chart/Chart.yaml", versions);
     upgrade(by_chart, json!({"kind": "Deployment"}), ("0.1.0", "same"), ("0.2.0", "same")).reverts();
+}
+
+#[test]
+fn a_secret_among_the_values_neither_leaks_nor_blocks() {
+    if !available(&["helm", "kustomize"]) {
+        return;
+    }
+    let from = "  valuesFrom: [{kind: Secret, name: passwords}]\n";
+    let text = format!("{RELEASE}    image: {{tag: <<1.4.0|1.5.0>>}}\n    pool: <<20|2>>\n{from}");
+    for password in [".Values.password | default \"none\"", "required \"no password\" .Values.password"] {
+        let env = format!(
+            "[{{name: POOL, value: '{{{{ .Values.pool }}}}'}}, {{name: PASSWORD, value: '{{{{ {password} }}}}'}}]"
+        );
+        let chart = deployment(&format!("reg.example/cart:{{{{ .Values.image.tag }}}}\n          env: {env}"));
+        let values = json!({"kind": "Deployment", "image": {"tag": "1.5.0"}, "pool": 2});
+        let mut objects = upgraded(values, ("0.1.0", "running"), ("0.1.0", "failed"));
+        let [.., release, workload] = &mut objects[..] else { unreachable!() };
+        release["spec"]["valuesFrom"] = json!([{"kind": "Secret", "name": "passwords"}]);
+        workload["spec"]["template"]["spec"]["containers"][0]["env"] =
+            json!([{"name": "POOL", "value": "20"}, {"name": "PASSWORD", "value": "only-in-the-secret"}]);
+        let story = Story::helm(&[]).file("chart/templates/cart.yaml", &chart).file("prod/cart.yaml", &text);
+        let planned = story.plan_for(objects).reverts();
+        assert!(!planned.entry.to_string().contains("only-in-the-secret"));
+    }
 }
 
 #[test]

@@ -7,6 +7,7 @@ pub mod flux;
 mod generated;
 mod history;
 mod later;
+mod links;
 mod needs;
 mod parents;
 pub mod story;
