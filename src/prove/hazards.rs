@@ -64,8 +64,8 @@ fn missing_history(trial: &Trial, release: &Release) -> Option<Warning> {
     if release.history().is_some() {
         return None;
     }
-    let mut text = "The history that trueup could read does not reach the running version. This takes back what the \
-                    cluster shows, and anything else that the release changed stays."
+    let mut text = "The history that trueup could read does not reach the running version: the checkout is shallow, or \
+                    `git.history_depth` is too low. This takes back what the cluster shows, and anything else that the release changed stays."
         .to_owned();
     let mut left = BTreeSet::new();
     for (name, running) in release.running() {

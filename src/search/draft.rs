@@ -67,7 +67,7 @@ pub fn solve(head: &Scene, expected: &Expected) -> Result<Vec<Change>, Refusal> 
         best = solver.build_up(&by_lines, None);
     }
     if !is_good_enough(&best) {
-        let direct = [shapes::changes(head, expected)?, values::changes(head, expected)?].concat();
+        let direct = [values::changes(head, expected)?, shapes::changes(head, expected)?].concat();
         let direct = super::change::distinct(direct);
         best = Solution::better(best, solver.solve(&direct));
         if !is_good_enough(&best) && !by_keys.is_empty() && !direct.is_empty() {

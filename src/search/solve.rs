@@ -116,7 +116,9 @@ impl<'a> Solver<'a> {
 
     pub fn for_expected(head: &'a Scene<'a>, judge: Judge<'a>, expected: &Expected) -> Self {
         let apps = expected.apps().iter().filter(|app| app.role != Role::Above).count();
-        Self { apps, ..Self::new(head, judge, expected.wishes()) }
+        // Whether a Helm value must go back shows only in a render: it may be a replica count.
+        let wishes = expected.wishes().into_iter().filter(|it| !it.path.starts_with(&["values"])).collect();
+        Self { apps, ..Self::new(head, judge, wishes) }
     }
 
     pub fn is_exhausted(&self) -> bool {

@@ -114,7 +114,9 @@ fn a_change_past_the_depth_of_history_names_the_setting() {
     desk.commit(PATH, manifest(&format!("{RUNNING}\n          args: [--cache]"))).commit(PATH, manifest(FAILED));
     (0..5).for_each(|n| _ = desk.commit("README.md", n.to_string()));
     assert_eq!(desk.plan().pass["rollbacks"][0]["action"], "revert");
-    desk.save("config.yaml", "git: {history_depth: 3}").plan().refuses("no-edit-found", &["git.history_depth"]);
+    let warning = desk.save("config.yaml", "git: {history_depth: 3}").plan().pass["rollbacks"][0]["warnings"][0].take();
+    assert_eq!(warning["code"], "no-history");
+    assert!(["git.history_depth", "--cache"].iter().all(|it| warning["text"].as_str().unwrap().contains(it)), "{warning}");
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! What did not fail renders as it does today.
 
+use std::process::Command;
+
 use serde_json::json;
 
-use super::story::{BUMPED_IMAGE, BUMPED_TAG, Story, declaration};
+use super::story::{BUMPED_IMAGE, BUMPED_TAG, Planned, Story, declaration};
 use crate::support::cluster::objects::{Incident, manifest};
 use crate::support::repo::URL;
 use crate::support::tools::available;
@@ -13,6 +15,16 @@ const DEFAULTS: &str = "kind: Rollout\nreplicas: 2\nannotations: {}\nimage:\n  t
 
 fn shared_base() -> Story {
     Story::kustomize(BUMPED_IMAGE).file("prod/kustomization.yaml", OVERLAY).file("staging/kustomization.yaml", OVERLAY)
+}
+
+/// Only the failed overlay is edited, and it renders the `running` text in place of the `failed` one.
+#[track_caller]
+fn assert_overridden(planned: &Planned, running: &str, failed: &str) {
+    assert_eq!(planned.repo().git(&["diff", "--name-only"]), "prod/kustomization.yaml", "{:#}", planned.entry);
+    let output = Command::new("kustomize").args(["build", "prod"]).current_dir(planned.repo().path()).output().unwrap();
+    let rendered = String::from_utf8(output.stdout).unwrap();
+    assert!(rendered.contains(running) && !rendered.contains(failed), "{rendered}");
+    assert!(!planned.repo().read("prod/kustomization.yaml").contains("/0"), "no item is addressed by position");
 }
 
 #[test]
@@ -82,17 +94,8 @@ fn a_shared_setting_is_overridden_by_a_patch() {
     }
     let base = manifest("reg.example/cart:1.4.0\n          args: [--pool=<<20|2>>]");
     let args = |flag| json!({"image": "reg.example/cart:1.4.0", "args": [flag]});
-    let patch = "patches:
-  - patch: |
-      - op: replace
-        path: /spec/template/spec/containers/0/args/0
-        value: --pool=20
-    target:
-      kind: Rollout
-      name: cart
-";
     let planned = shared_base().file("base/cart.yaml", &base).containers(args("--pool=20"), args("--pool=2")).plan();
-    planned.writes(&[("prod/kustomization.yaml", &format!("{OVERLAY}{patch}"))]);
+    assert_overridden(&planned, "--pool=20", "--pool=2\n");
 }
 
 #[test]
@@ -112,15 +115,14 @@ fn a_shared_addition_is_overridden_by_a_null() {
 }
 
 #[test]
-fn a_key_that_a_shared_generator_gained_is_left_out_by_replacing_it() {
+fn a_key_that_a_shared_generator_gained_is_left_out() {
     if !available(&["kustomize"]) {
         return;
     }
     let base = "resources: [cart.yaml]\nconfigurations: [names.yaml]\nconfigMapGenerator:\n  - name: settings\n    literals: [POOL=20<<|, FAST=yes>>]\n";
     let names = "nameReference: [{kind: ConfigMap, fieldSpecs: [{kind: Rollout, path: spec/template/spec/containers/envFrom/configMapRef/name}]}]";
     let reading = |name| json!({"image": "reg.example/cart:1.4.0", "envFrom": [{"configMapRef": {"name": name}}]});
-    let own = "configMapGenerator:\n  - behavior: replace\n    literals:\n      - POOL=20\n    name: settings\n";
-    shared_base()
+    let planned = shared_base()
         .file(
             "base/cart.yaml",
             &manifest("reg.example/cart:1.4.0\n          envFrom: [{configMapRef: {name: settings}}]"),
@@ -128,8 +130,8 @@ fn a_key_that_a_shared_generator_gained_is_left_out_by_replacing_it() {
         .file("base/kustomization.yaml", base)
         .file("base/names.yaml", names)
         .containers(reading("settings-26k4gfcf6m"), reading("settings-95gh6cbhgg"))
-        .plan()
-        .writes(&[("prod/kustomization.yaml", &format!("{OVERLAY}{own}"))]);
+        .plan();
+    assert_overridden(&planned, "settings-26k4gfcf6m", "FAST");
 }
 
 #[test]

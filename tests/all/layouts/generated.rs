@@ -97,8 +97,8 @@ impl Release {
             "env": present(vec![
                 (true, variable("THREADS", either("tuned", json!("4"), json!("64")))),
                 (!has("removed"), variable("ZONE", json!("north"))),
-                (has("added"), variable("QUEUE", json!("on"))),
-                (has("later variable"), variable("DEBUG", json!("on"))),
+                (has("added"), variable("QUEUE", json!("orders"))),
+                (has("later variable"), variable("DEBUG", json!("all"))),
             ]),
         });
         let pods =

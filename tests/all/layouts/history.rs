@@ -76,7 +76,7 @@ fn a_reworked_chart_is_not_left_half_reverted() {
 fn a_key_that_is_empty_or_moved_to_string_data_is_not_missed() {
     let env = "\n          env: [{name: DSN, valueFrom: {secretKeyRef: {name: keys, key: dsn}}}]";
     let container = json!({"env": [{"name": "DSN", "valueFrom": {"secretKeyRef": {"name": "keys", "key": "dsn"}}}]});
-    for data in ["data:\n  dsn:\n", "<+data|stringData+>:\n  dsn: eA==\n"] {
+    for data in ["data:\n  dsn:\n", "<<data|stringData>>:\n  dsn: eA==\n"] {
         Story::plain(&manifest(&format!("{BUMPED_IMAGE}{env}")))
             .file("prod/keys.yaml", &format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: keys}}\n{data}"))
             .containers(container.clone(), container.clone())
@@ -171,23 +171,26 @@ fn a_workload_that_no_app_manages_is_refused() {
 }
 
 #[test]
-fn a_migration_and_a_config_change_in_the_same_release_are_pointed_out() {
+fn a_migration_and_a_new_volume_are_pointed_out_while_the_config_goes_back() {
     let from = json!({"envFrom": [{"configMapRef": {"name": "settings"}}]});
     let job = format!(
         "apiVersion: batch/v1\nkind: Job\nmetadata: {{name: migrate}}\nspec: {{template: {{spec: {{containers: [{{name: m, image: '<+{RUNNING}|{FAILED}+>'}}]}}}}}}\n"
     );
     Story::plain(&manifest(&format!("{BUMPED_IMAGE}\n          envFrom: [{{configMapRef: {{name: settings}}}}]")))
         .file("prod/job.yaml", &job)
-        .file("prod/settings.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\ndata: {A: <+a|b+>}\n")
+        .file("prod/settings.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\ndata: {A: <<a|b>>}\n")
         .file("prod/data.yaml", "<+|apiVersion: v1\nkind: PersistentVolumeClaim\nmetadata: {name: data}\n+>")
         .containers(from.clone(), from)
         .plan()
         .reverts()
-        .warns(&[("migration", "shop/migrate"), ("config-stays", "shop/settings"), ("stored-state", "shop/data")]);
+        .warns(&[("migration", "shop/migrate"), ("stored-state", "shop/data")]);
 }
 
 #[test]
 fn the_search_stops_at_its_limit() {
-    let text = manifest(BUMPED_IMAGE).replace("replicas: 2", "replicas: <+2|3+>");
+    // The likeliest edit takes the other workload back too, so one render is not enough.
+    let other = manifest("reg.example/cart:<+1.4.0|1.5.0+>").replace("kind: Rollout", "kind: Deployment");
+    let text = format!("{}---\n{other}", manifest(BUMPED_IMAGE));
+    Story::plain(&text).plan().reverts();
     Story::plain(&text).config("revert: {max_renders: 1}").plan().refuses("limit-exceeded", "revert.max_renders");
 }

@@ -112,5 +112,5 @@ fn a_setting_goes_back_though_its_checksum_has_moved_again() {
         .templates(pod(RUNNING, "largeinfo"), pod(FAILED, "tinyinfo"))
         .plan()
         .reverts()
-        .warns(&[("starts-a-rollout", "sum")]);
+        .warns(&[("starts-a-rollout", "sum"), ("release-stays", "ConfigMap shop/cart")]);
 }

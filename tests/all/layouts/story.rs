@@ -245,7 +245,7 @@ impl Planned {
         self.files_are([1, 2, 2], &[])
     }
 
-    /// These files have this text, and the others are as at HEAD.
+    /// These files have this text, apart from the comment on a pin, and the others are as at HEAD.
     #[track_caller]
     pub fn writes(self, files: &[(&str, &str)]) -> Self {
         self.files_are([2, 2, 2], files)
@@ -284,6 +284,7 @@ impl Planned {
         for (path, text) in &self.story.files {
             let expected = except.iter().find(|(other, _)| other == path).map(|(_, text)| text.replace("$REPO", URL));
             let actual = std::fs::read_to_string(self.story.repo.path().join(path)).unwrap_or_default();
+            let actual = Regex::new(r"(?m)^ *# trueup pin for .*\n").unwrap().replace_all(&actual, "");
             assert_eq!(actual, version(expected.as_ref().unwrap_or(text), sides), "{path}");
         }
         let untracked = self.story.repo.git(&["ls-files", "--others"]);
