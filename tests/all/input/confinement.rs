@@ -26,5 +26,5 @@ fn a_forged_tracking_id_edits_nothing() {
 #[test]
 fn an_application_of_ones_own_cannot_change_what_another_renders() {
     let desk = Desk::new();
-    desk.save("snapshot", staged(&desk).snapshot()).plan().refuses("shared-edit", &["shop"]);
+    desk.save("snapshot", staged(&desk).snapshot()).plan().refuses("no-edit-found", &["writes nothing from there"]);
 }

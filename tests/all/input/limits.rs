@@ -116,7 +116,10 @@ fn a_change_past_the_depth_of_history_names_the_setting() {
     assert_eq!(desk.plan().pass["rollbacks"][0]["action"], "revert");
     let warning = desk.save("config.yaml", "git: {history_depth: 3}").plan().pass["rollbacks"][0]["warnings"][0].take();
     assert_eq!(warning["code"], "no-history");
-    assert!(["git.history_depth", "--cache"].iter().all(|it| warning["text"].as_str().unwrap().contains(it)), "{warning}");
+    assert!(
+        ["git.history_depth", "--cache"].iter().all(|it| warning["text"].as_str().unwrap().contains(it)),
+        "{warning}"
+    );
 }
 
 #[test]

@@ -278,7 +278,7 @@ fn without_the_history_a_helm_rollback_goes_by_its_pods() {
         let values = json!({"kind": "Deployment", "image": {"tag": "1.5.0"}});
         upgrade(story, values, ("0.1.0", "old"), ("0.1.0", "new"))
             .reverts()
-            .warns(&[("values-unconfirmed", "helm get values")]);
+            .warns(&[("values-unconfirmed", "helm get values"), ("no-history", "shallow")]);
     }
 }
 
@@ -291,7 +291,9 @@ fn a_chart_in_git_goes_back_to_its_running_version() {
         .file("prod/cart.yaml", RELEASE)
         .file("chart/Chart.yaml", "apiVersion: v2\nname: cart\nversion: <<0.1.0|0.2.0>>\nappVersion: <<1.4.0|1.5.0>>\n")
         .file("chart/templates/new.yaml", "<<|apiVersion: v1\nkind: Service\nmetadata: {name: cart}\n>>");
-    upgrade(story, json!({"kind": "Deployment"}), ("0.1.0", "same"), ("0.2.0", "same")).reverts().warns(&[]);
+    upgrade(story, json!({"kind": "Deployment"}), ("0.1.0", "same"), ("0.2.0", "same"))
+        .reverts()
+        .warns(&[("deletes", "Service shop/cart")]);
 }
 
 /// A failed Canary whose target comes from a HelmRelease, which the Kustomization `apps` renders from `prod`.

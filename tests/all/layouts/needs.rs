@@ -36,7 +36,12 @@ fn a_config_map_with_a_version_in_its_name_gets_its_data_back_and_keeps_a_later_
 #[test]
 fn without_history_its_data_is_said_to_be_unconfirmed() {
     let map = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: cart-<<v1|v2>>\ndata: {a: b}\n";
-    versioned().file("prod/map.yaml", map).shallow().plan().reverts().warns(&[("config-unconfirmed", "cart-v1"), ("no-history", "shallow")]);
+    versioned()
+        .file("prod/map.yaml", map)
+        .shallow()
+        .plan()
+        .reverts()
+        .warns(&[("config-unconfirmed", "cart-v1"), ("no-history", "shallow")]);
 }
 
 #[test]
