@@ -22,7 +22,7 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
             continue;
         }
         let good = head.at(history.good.clone());
-        for app in beside(trial, release, own) {
+        for app in beside(trial, release, own, &trial.rendered[number]) {
             let Ok(render) = head.render(&app) else { continue };
             if !foreign.iter().any(|file| render.inputs.depends_on(file) || render.inputs.lists(file)) {
                 continue;
@@ -42,8 +42,10 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The other apps that may deploy to the namespace of the failed pods.
-fn beside(trial: &Trial, release: &Release, own: &ExpectedApp) -> Vec<App> {
+/// The other apps that may deploy to the namespace of the failed pods. A route in any namespace can name a Service, so
+/// all count where the edit changes one.
+fn beside(trial: &Trial, release: &Release, own: &ExpectedApp, after: &Manifests) -> Vec<App> {
+    let edits_a_service = own.head.changes(after).iter().any(|name| name.kind == "Service");
     let (world, failed) = (&trial.head.world, release.app());
     let cluster = |app: &Object| {
         let server = app.text("/spec/destination/server").filter(|it| *it != "https://kubernetes.default.svc");
@@ -53,7 +55,7 @@ fn beside(trial: &Trial, release: &Release, own: &ExpectedApp) -> Vec<App> {
     let is_near = |app: &&Object| {
         let namespace = app.text("/spec/destination/namespace").or(app.text("/spec/targetNamespace"));
         cluster(app) == cluster(&failed.object)
-            && namespace.is_none_or(|it| own.pods.iter().any(|pods| pods.namespace == it))
+            && namespace.is_none_or(|it| edits_a_service || own.pods.iter().any(|pods| pods.namespace == it))
     };
     let apps = world.clusters[failed.cluster].objects.iter().filter(|it| trace::is_app(it)).filter(is_near);
     let apps = apps.map(|app| world.app(failed.cluster, app));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::change::Change;
+use super::change::{Change, distinct};
 use super::solve::{Solution, Solver};
 use super::{companions, diagnose, history, shapes, values};
 use crate::apps::Scene;
@@ -62,16 +62,22 @@ pub fn solve(head: &Scene, expected: &Expected) -> Result<Vec<Change>, Refusal> 
     let by_keys = history::changes(head, expected, true)?;
     let mut best = solver.pare_down(&by_keys);
     let by_lines = if best.is_none() { history::changes(head, expected, false)? } else { Vec::new() };
-    best = solver.build_up(&by_keys, best.or_else(|| solver.pare_down(&by_lines)));
-    if best.is_none() && by_lines != by_keys {
-        best = solver.build_up(&by_lines, None);
-    }
+    best = best.or_else(|| solver.pare_down(&by_lines));
+    let gather = |best| match solver.build_up(&by_keys, best) {
+        None if by_lines != by_keys => solver.build_up(&by_lines, None),
+        best => best,
+    };
+    // Where the history cannot give the edit, it must leave renders for the other changes.
+    best = solver.with_half_the_renders(|| gather(best));
     if !is_good_enough(&best) {
-        let direct = [values::changes(head, expected)?, shapes::changes(head, expected)?].concat();
-        let direct = super::change::distinct(direct);
-        best = Solution::better(best, solver.solve(&direct));
-        if !is_good_enough(&best) && !by_keys.is_empty() && !direct.is_empty() {
-            best = Solution::better(best, solver.solve(&super::change::distinct([by_keys, direct].concat())));
+        let direct = distinct([values::changes(head, expected)?, shapes::changes(head, expected)?].concat());
+        let both = distinct([&by_keys[..], &direct].concat());
+        best = Solution::better(best, solver.pare_down(&both));
+        if !is_good_enough(&best) {
+            best = Solution::better(best, solver.solve(&direct));
+        }
+        if !is_good_enough(&best) && !by_keys.is_empty() {
+            best = solver.build_up(&both, gather(best));
         }
     }
     match (best, solver.trouble()) {

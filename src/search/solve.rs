@@ -103,6 +103,8 @@ pub struct Solver<'a> {
     apps: usize,
     /// The number of edits after which it stops tidying.
     enough: Cell<Option<usize>>,
+    /// The number of edits after which it gives up.
+    limit: Cell<usize>,
     exhausted: Cell<bool>,
     /// A failure of trueup's surroundings, which must not pass for a verdict on an edit.
     trouble: RefCell<Option<Refusal>>,
@@ -111,7 +113,8 @@ pub struct Solver<'a> {
 impl<'a> Solver<'a> {
     pub fn new(head: &'a Scene<'a>, judge: Judge<'a>, wishes: Vec<Difference>) -> Self {
         let (tried, enough, exhausted, trouble) = Default::default();
-        Self { head, judge, wishes, tried, apps: 1, enough, exhausted, trouble }
+        let limit = Cell::new(head.world.config.revert.max_renders);
+        Self { head, judge, wishes, tried, apps: 1, enough, limit, exhausted, trouble }
     }
 
     pub fn for_expected(head: &'a Scene<'a>, judge: Judge<'a>, expected: &Expected) -> Self {
@@ -123,6 +126,14 @@ impl<'a> Solver<'a> {
 
     pub fn is_exhausted(&self) -> bool {
         self.exhausted.get()
+    }
+
+    pub fn with_half_the_renders<T>(&self, search: impl FnOnce() -> T) -> T {
+        let (limit, was_exhausted) = (self.limit.replace(self.limit.get() / 2), self.is_exhausted());
+        let found = search();
+        self.limit.set(limit);
+        self.exhausted.set(was_exhausted);
+        found
     }
 
     pub fn trouble(&self) -> Option<Refusal> {
@@ -288,7 +299,7 @@ impl<'a> Solver<'a> {
         if let Some(known) = self.tried.borrow().get(&files) {
             return *known;
         }
-        if self.tried.borrow().len() >= self.head.world.config.revert.max_renders {
+        if self.tried.borrow().len() >= self.limit.get() {
             self.exhausted.set(true);
             return None;
         }

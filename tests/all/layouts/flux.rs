@@ -177,7 +177,7 @@ fn a_helm_rollback_gets_its_values_back_but_keeps_a_replica_count() {
     let running = ("0.1.0", "env:\n  REPLICAS: 1\nkind: Deployment\nreplicas: 2\n");
     upgrade(Story::helm(&[]).file("prod/cart.yaml", &text), values, running, ("0.1.0", "other"))
         .reverts()
-        .warns(&[("starts-a-rollout", "`replicas` stays")]);
+        .warns(&[("starts-a-rollout", "`values.replicas` stays")]);
 }
 
 #[test]

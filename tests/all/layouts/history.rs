@@ -183,7 +183,7 @@ fn a_migration_and_a_new_volume_are_pointed_out_while_the_config_goes_back() {
         .containers(from.clone(), from)
         .plan()
         .reverts()
-        .warns(&[("migration", "shop/migrate"), ("stored-state", "shop/data")]);
+        .warns(&[("migration", "shop/migrate"), ("release-stays", "shop/migrate"), ("stored-state", "shop/data")]);
 }
 
 #[test]

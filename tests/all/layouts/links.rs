@@ -50,6 +50,14 @@ fn what_the_release_changed_for_the_pods_in_another_app_is_named() {
 }
 
 #[test]
+fn a_route_in_another_namespace_that_followed_the_service_is_named() {
+    let service = "apiVersion: v1\nkind: Service\nmetadata: {name: cart}\nspec:\n  selector: {app: cart}\n  ports: [{port: <<8080|9090>>}]\n";
+    let route = "apiVersion: gateway.networking.k8s.io/v1\nkind: HTTPRoute\nmetadata: {name: cart}\nspec:\n  rules: [{backendRefs: [{name: cart, namespace: shop, port: <+8080|9090+>}]}]\n";
+    let story = release(NEW_PORT).file("prod/service.yaml", service).file("edge/route.yaml", route);
+    story.app("edge", json!({"path": "edge"})).plan().reverts().warns(&[("release-stays", "HTTPRoute edge/cart")]);
+}
+
+#[test]
 fn a_key_that_a_later_commit_took_from_a_secret_is_missed() {
     let maker = "apiVersion: external-secrets.io/v1\nkind: ExternalSecret\nmetadata: {name: db}\nspec:\n  data:\n<~    - secretKey: url\n|~>    - secretKey: dsn\n";
     release("\n          env: [{name: DB, valueFrom: {secretKeyRef: {name: db, key: <<url|dsn>>}}}]")

@@ -97,7 +97,7 @@ fn a_replica_count_that_one_line_sets_with_the_image_is_warned_of() {
 #[test]
 fn a_processor_count_is_found_as_people_write_it() {
     let story =
-        Story::plain(&manifest(&format!("{BUMPED_IMAGE}\n          resources: {{limits: {{cpu: <<1|0.5>>}}}}")));
+        Story::plain(&manifest(&format!("{BUMPED_IMAGE}\n          resources: {{limits: {{cpu: <<\"1\"|0.5>>}}}}")));
     let limit = |cpu| json!({"resources": {"limits": {"cpu": cpu}}});
     story.containers(limit("1"), limit("500m")).shallow().plan().reverts();
 }
