@@ -281,10 +281,11 @@ impl Planned {
     #[track_caller]
     fn files_are(self, sides: [usize; 3], except: &[(&str, &str)]) -> Self {
         assert!(self.entries.iter().all(|entry| entry["action"] == "revert"), "{:#?}", self.entries);
+        let pin = Regex::new(r"(?m)^ *# trueup pin for .*\n").unwrap();
         for (path, text) in &self.story.files {
             let expected = except.iter().find(|(other, _)| other == path).map(|(_, text)| text.replace("$REPO", URL));
             let actual = std::fs::read_to_string(self.story.repo.path().join(path)).unwrap_or_default();
-            let actual = Regex::new(r"(?m)^ *# trueup pin for .*\n").unwrap().replace_all(&actual, "");
+            let actual = pin.replace_all(&actual, "");
             assert_eq!(actual, version(expected.as_ref().unwrap_or(text), sides), "{path}");
         }
         let untracked = self.story.repo.git(&["ls-files", "--others"]);
