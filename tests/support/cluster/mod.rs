@@ -126,6 +126,10 @@ impl Kube {
 
     /// Creates the object and its namespace, points its owner references at the live owners, and sets its status.
     pub fn create(&self, object: &Value) -> Value {
+        self.give_status(object, self.post(object))
+    }
+
+    fn post(&self, object: &Value) -> Value {
         let mut object = object.clone();
         let namespace = object["metadata"]["namespace"].clone();
         namespace.as_str().inspect(|name| self.ensure_namespace(name));
@@ -142,9 +146,12 @@ impl Kube {
             .flatten()
             .for_each(live_uid);
         object.get_mut("involvedObject").into_iter().for_each(live_uid);
-        let created = self.must("POST", &collection(&object), &object);
+        self.must("POST", &collection(&object), &object)
+    }
+
+    fn give_status(&self, object: &Value, created: Value) -> Value {
         match object.get("status") {
-            Some(status) if created["status"] != *status => self.set_status(&object, status.clone()),
+            Some(status) if created["status"] != *status => self.set_status(object, status.clone()),
             _ => created,
         }
     }
@@ -157,10 +164,12 @@ impl Kube {
         assert!(matches!(status, 200 | 201), "{path}: {reply}");
     }
 
-    /// Owners must come before what they own.
+    /// Owners must come before what they own. As under a controller, an owner gets its status last, so that a watch
+    /// never sees a failure without its evidence.
     pub fn create_all(&self, objects: &[Value]) {
-        for object in objects {
-            self.create(object);
+        let created: Vec<Value> = objects.iter().map(|object| self.post(object)).collect();
+        for (object, created) in objects.iter().zip(created).rev() {
+            self.give_status(object, created);
         }
     }
 
