@@ -1,5 +1,5 @@
 # Runs as soon as Argo Rollouts aborts, when ../rollouts-notification.yaml is installed. It acts as a GitHub App.
-# Copy to .github/workflows/trueup.yml, and replace OWNER with where you keep trueup.
+# Copy to .github/workflows/trueup.yml. Replace OWNER with where you keep trueup, and COMMIT with the release's commit.
 name: trueup
 
 on:
@@ -18,7 +18,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: OWNER/trueup@v0.1.0
+      - uses: OWNER/trueup@COMMIT # v0.1.0
         with:
           kubeconfig: ${{ secrets.TRUEUP_KUBECONFIG }}
           app-id: ${{ vars.TRUEUP_APP_ID }}

@@ -1,4 +1,4 @@
-//! The README and the pages under `docs/`.
+//! The README, the pages under `docs/` and the workflows.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -39,5 +39,18 @@ fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
         }
         let path = page.strip_prefix(ROOT).unwrap().display().to_string();
         assert!(path == "README.md" || include_str!("../../README.md").contains(&format!("({path})")), "{path}");
+    }
+}
+
+/// A tag can be moved to other code, and these workflows hold write access.
+#[test]
+fn every_workflow_names_its_actions_by_commit() {
+    let (uses, pinned) = (Regex::new(r"uses: (.*)").unwrap(), Regex::new(r"@([0-9a-f]{40}|COMMIT) # v").unwrap());
+    for folder in [".github/workflows", "examples/workflows"] {
+        for file in fs::read_dir(Path::new(ROOT).join(folder)).unwrap().map(|entry| entry.unwrap().path()) {
+            for action in uses.captures_iter(&fs::read_to_string(&file).unwrap()) {
+                assert!(pinned.is_match(&action[1]), "{}: {}", file.display(), &action[1]);
+            }
+        }
     }
 }
