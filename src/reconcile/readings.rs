@@ -13,6 +13,7 @@ use super::outcome::Outcome;
 use super::reading::Reading;
 use super::{Mode, Session, retry};
 use crate::cluster::Cluster;
+use crate::decide::Observation;
 use crate::lifecycle::Member;
 use crate::model::RepoUrl;
 use crate::report::{Entry, Pass, PullStatus};
@@ -32,13 +33,24 @@ pub struct Readings<'a> {
 }
 
 impl<'a> Readings<'a> {
-    /// Also sends the retries that are due.
+    /// Waits for every cluster. Also sends the retries that are due.
     pub async fn take(session: &'a Session) -> Self {
         session.progress("reading the cluster");
+        let observe = async |cluster: &Cluster| cluster.observe().await.map_err(|error| error.to_string());
+        Self::of(session, session.clusters.iter().flatten().map(|cluster| (cluster, observe(cluster)))).await
+    }
+
+    /// From what each cluster shows, or why it shows nothing. Also sends the retries that are due.
+    pub async fn of(
+        session: &'a Session,
+        observations: impl Iterator<Item = (&'a Cluster, impl Future<Output = Result<Observation, String>>)>,
+    ) -> Self {
         let mut errors: Vec<_> =
             session.clusters.iter().filter_map(|cluster| Some(cluster.as_ref().err()?.to_string())).collect();
         let mut all = Vec::new();
-        for reading in join_all(session.clusters.iter().flatten().map(|cluster| read(session, cluster))).await {
+        for reading in
+            join_all(observations.map(async |(cluster, seen)| Ok(read(session, cluster, seen.await?).await))).await
+        {
             match reading {
                 Ok(reading) => all.push(reading),
                 Err(error) => errors.push(error),
@@ -136,8 +148,7 @@ impl<'a> Readings<'a> {
     }
 }
 
-async fn read<'a>(session: &Session, cluster: &'a Cluster) -> Result<Reading<'a>, String> {
-    let seen = cluster.observe().await.map_err(|error| error.to_string())?;
+async fn read<'a>(session: &Session, cluster: &'a Cluster, seen: Observation) -> Reading<'a> {
     let now = Timestamp::now();
     let mut assessments = decide::assess(&seen, cluster.config(), now);
     let unnamed = if session.mode == Mode::Local { None } else { cluster.ensure_named(&seen).err() };
@@ -145,5 +156,5 @@ async fn read<'a>(session: &Session, cluster: &'a Cluster) -> Result<Reading<'a>
     if session.mode == Mode::Write {
         problems.extend(retry::advance(cluster, &seen, &mut assessments, cluster.config(), now).await);
     }
-    Ok(Reading { problems, named: unnamed.is_none(), ..Reading::new(cluster, seen, assessments) })
+    Reading { problems, named: unnamed.is_none(), ..Reading::new(cluster, seen, assessments) }
 }

@@ -11,6 +11,7 @@
 
 mod changes;
 mod check;
+mod clusters;
 mod commands;
 mod http;
 mod leader;

@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
+use super::clusters::Clusters;
 use super::queues::{Queues, has_failed};
 use super::{LONGEST_PAUSE, SHORTEST_PERIOD, Shared, pause};
 use crate::model::{Code, RepoUrl};
@@ -22,7 +23,7 @@ use crate::report::{Action, Entry, Pass, PullStatus};
 
 /// A controller writes a rollback in several steps.
 const DEBOUNCE: Duration = Duration::from_millis(200);
-const PANIC: &str = "the pass ended in a panic, which is a bug in trueup";
+pub const PANIC: &str = "the pass ended in a panic, which is a bug in trueup";
 
 #[derive(Default)]
 pub struct Passes {
@@ -76,6 +77,14 @@ impl Passes {
 }
 
 pub async fn run(session: &Session, shared: &Shared) {
+    let clusters = Clusters::new(session);
+    tokio::select! {
+        () = make(session, shared, &clusters) => {}
+        () = clusters.run(&shared.passes) => {}
+    }
+}
+
+async fn make<'a>(session: &'a Session, shared: &Shared, clusters: &Clusters<'a>) {
     let Shared { passes, metrics, draining, .. } = shared;
     let resync = session.config.serve.resync.std();
     let mut queues = Queues::new(session);
@@ -99,7 +108,7 @@ pub async fn run(session: &Session, shared: &Shared) {
             () = sleep_until(next_pass), if is_open && !is_reading => {
                 passes.asked.notified().now_or_never();
                 next_pass = Instant::now() + resync;
-                reading.set(read(session, passes.begun.fetch_add(1, Ordering::SeqCst) + 1).fuse());
+                reading.set(read(clusters, passes.begun.fetch_add(1, Ordering::SeqCst) + 1).fuse());
                 continue;
             }
             (number, began, readings) = &mut reading => {
@@ -143,8 +152,8 @@ pub async fn run(session: &Session, shared: &Shared) {
 }
 
 /// Gives no readings after a panic.
-async fn read(session: &Session, number: u64) -> (u64, Instant, Option<Readings<'_>>) {
-    (number, Instant::now(), AssertUnwindSafe(Readings::take(session)).catch_unwind().await.ok())
+async fn read<'a>(clusters: &Clusters<'a>, number: u64) -> (u64, Instant, Option<Readings<'a>>) {
+    (number, Instant::now(), AssertUnwindSafe(clusters.take()).catch_unwind().await.ok())
 }
 
 fn wait(pass: &Pass, failures: u32, resync: Duration, now: Timestamp) -> Duration {

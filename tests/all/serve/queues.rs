@@ -1,14 +1,16 @@
-//! One repository that hangs, fails or is limited, beside others that do not.
+//! One repository or cluster that hangs, fails or is limited, beside others that do not.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
+use std::sync::{Arc, RwLock};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::commands::command;
 use super::stage::{Stage, abort, begin};
 use crate::support::cluster::objects::{FAILED, Incident, PATH, manifest};
+use crate::support::forge::http::Listener;
 use crate::support::forge::{Fault, Forge, Hosted, Who};
 use crate::support::tools::{available, find, until};
 
@@ -69,6 +71,56 @@ fn a_shared_repository_does_not_tie_a_rollback_to_one_whose_own_hangs() {
     assert!(hang.calls() > 0 && slow.pulls().is_empty());
     drop(hang);
     until("its own pull request", || (slow.pulls().len() == 1).then_some(()));
+}
+
+/// Another way to the API server, which passes nothing on while its lock is held for writing.
+fn gate(server: &str) -> (Listener, Arc<RwLock<()>>) {
+    let (address, lock) = (server.trim_start_matches("https://").to_owned(), Arc::new(RwLock::new(())));
+    let gate = lock.clone();
+    let listener = Listener::start(move |client| {
+        let server = TcpStream::connect(&address).unwrap();
+        let relay = |mut from: &TcpStream, mut to: &TcpStream| {
+            let mut buffer = [0; 8192];
+            while let Ok(length @ 1..) = from.read(&mut buffer) {
+                drop(gate.read());
+                let _ = to.write_all(&buffer[..length]);
+            }
+            let _ = to.shutdown(std::net::Shutdown::Both);
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| relay(&client, &server));
+            relay(&server, &client);
+        });
+    });
+    (listener, lock)
+}
+
+#[test]
+fn a_hanging_cluster_is_left_out_with_a_warning_until_it_answers() {
+    let Some(mut stage) = Stage::new(Forge::github()) else { return };
+    let ((listener, lock), file) = (gate(&stage.kube.url), stage.kube.kubeconfig(&stage.namespace));
+    let mut both: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
+    for list in ["clusters", "contexts"] {
+        both[list] = json!([both[list][0], both[list][0]]);
+        both[list][1]["name"] = "second".into();
+    }
+    both["clusters"][1]["cluster"]["server"] = format!("https://127.0.0.1:{}", listener.port).into();
+    both["contexts"][1]["context"]["cluster"] = "second".into();
+    std::fs::write(&file, both.to_string()).unwrap();
+    stage.set("KUBECONFIG", file.display()).set("TRUEUP_CLUSTER_TIMEOUT", "1h");
+    stage.set("TRUEUP_CLUSTER_CONTEXTS", "[{context: test, name: europe}, {context: second, name: america}]");
+    let replica = stage.serve();
+
+    let hang = lock.write().unwrap();
+    stage.abort();
+    let body = stage.revert().body;
+    assert!(body.contains("cluster could not be read") && !body.contains("america"), "{body}");
+    let error = replica.await_event("late in answering");
+    assert!(error["message"].as_str().unwrap().contains("second"), "{error}");
+
+    drop(hang);
+    let is_whole = |body: &str| body.contains("america") && !body.contains("cluster could not be read");
+    until("both clusters in the pull request", || is_whole(&stage.repo.pulls()[0].body).then_some(()));
 }
 
 #[test]
