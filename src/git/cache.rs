@@ -125,6 +125,18 @@ impl Store {
         text.lines().filter_map(|line| self.objects.find_commit(line)).take(MOST_TIPS).collect()
     }
 
+    pub fn note(&self) -> Option<Vec<u8>> {
+        fs::read(self.path.join("note")).ok()
+    }
+
+    /// It replaces the last one in one step, and is deleted with the copy.
+    pub fn keep_note(&self, note: &[u8]) -> io::Result<()> {
+        let mut file = NamedTempFile::new_in(self.path.join("scratch"))?;
+        file.write_all(note)?;
+        file.persist(self.path.join("note"))?;
+        Ok(())
+    }
+
     /// Takes the packs of a finished fetch.
     pub fn adopt(&self, packs: &Path, tip: Option<Oid>) -> io::Result<()> {
         let mut files: Vec<_> = fs::read_dir(packs)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;

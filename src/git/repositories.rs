@@ -84,6 +84,15 @@ impl Repositories {
         revisions.iter().map(commit).collect()
     }
 
+    /// What [`Self::keep_note`] last left with the cached copy of a repository.
+    pub fn note(&self, repo: &RepoUrl) -> Option<Vec<u8>> {
+        self.mirror(repo).ok()?.store().note()
+    }
+
+    pub fn keep_note(&self, repo: &RepoUrl, note: &[u8]) -> Result<(), Error> {
+        Ok(self.mirror(repo)?.store().keep_note(note)?)
+    }
+
     /// All spellings and aliases of a repository on the forge are one. Elsewhere, another port is another server.
     fn identity(&self, repo: &RepoUrl) -> String {
         match (self.client.site.locate(repo), repo.url().port().filter(|_| repo.url().scheme() != "ssh")) {

@@ -1,11 +1,11 @@
 //! What a reviewer must know before merging.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::ObjectRef;
 
 /// Holds auto-merge back. Foreign text in it is quoted with [`super::text::code`].
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Warning {
     pub code: Concern,
     pub text: String,
@@ -29,7 +29,7 @@ impl Warning {
 macro_rules! concerns {
     ($($variant:ident = $name:literal,)*) => {
         /// Programs match on these names, and markers store them, so one is never renamed.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
         pub enum Concern {
             $(#[serde(rename = $name)] $variant,)*
         }

@@ -81,8 +81,12 @@ impl Batch<'_> {
             let git = git.take().unwrap_or_else(|| session.repositories());
             match recall {
                 Recall::Markers if number == 0 => {
-                    let known = idle::from_markers(session, self, &git).await;
+                    let mut known = idle::from_markers(session, self, &git).await;
+                    self.recall_refusals(session, &git, &mut known).await;
                     self.find(session, &git, &mut readings, &again, &known).await;
+                    if known.len() < self.members.len() {
+                        self.note_refusals(&git, &readings).await;
+                    }
                 }
                 Recall::Memory(last) => {
                     let last = last.as_ref().filter(|_| number == 0);
@@ -154,14 +158,14 @@ impl Batch<'_> {
     }
 
     /// What was found that holds until git or a cluster changes.
-    fn lasting(&self, readings: &[Reading]) -> BTreeMap<Member, Found> {
+    pub(super) fn lasting(&self, readings: &[Reading]) -> BTreeMap<Member, Found> {
         let sources = self.sources();
         let own = readings.iter().flat_map(|reading| reading.workloads.values()).filter(|it| self.has(it));
         let found = own.filter_map(|workload| Some((workload.to_revert()?.0, workload.found.clone()?)));
         found.filter(|(_, found)| found.lasts(&sources)).collect()
     }
 
-    fn has(&self, workload: &Workload) -> bool {
+    pub(super) fn has(&self, workload: &Workload) -> bool {
         workload.to_revert().is_some_and(|(member, _)| self.members.contains(&member))
     }
 

@@ -16,7 +16,7 @@ use crate::report;
 /// Where earlier results are looked for.
 pub enum Recall {
     Nothing,
-    /// In the open pull requests, which is all that a process with an empty cache has.
+    /// In the open pull requests, which is all that a process with an empty cache has, and for refusals in the cache.
     Markers,
     /// In what the batch's last work in this process left, if there was any.
     Memory(Option<Arc<Remembered>>),

@@ -22,6 +22,7 @@ mod proving;
 mod publish;
 mod reading;
 mod readings;
+mod refusals;
 pub mod retry;
 mod session;
 mod turns;

@@ -12,7 +12,7 @@ use super::{Mode, Session};
 use crate::decide::Decision;
 use crate::lifecycle::{Member, Pull};
 use crate::model::{Concern, RepoUrl, Warning};
-use crate::report::{Action, Alternative, Entry, Mask, Pass, PullReport, PullStatus};
+use crate::report::{Action, Entry, Mask, Pass, PullReport, PullStatus};
 
 /// When to take up what a pass had to leave. Forges count new pull requests by the minute.
 const SOON: SignedDuration = SignedDuration::from_secs(60);
@@ -121,9 +121,7 @@ impl Outcome {
         let entry = Entry { due: assessment.due, retries: assessment.retries.len(), ..entry };
         Some(match (&assessment.decision, found) {
             (Decision::Refuse(refusal), _) => entry.refused(refusal),
-            (_, Some(Found::Refuse(refusal, wider))) => {
-                Entry { alternative: wider.as_ref().map(|it| Alternative::of(it.revert())), ..entry.refused(refusal) }
-            }
+            (_, Some(Found::Refuse(refusal, wider))) => Entry { alternative: wider.clone(), ..entry.refused(refusal) },
             (_, Some(Found::Skip(reason))) => {
                 let entry = Entry { disagreeing_since: None, ..entry.skipped(reason) };
                 let member = incident.as_deref().map(member);

@@ -10,6 +10,7 @@ use crate::decide::Observation;
 use crate::git::Repositories;
 use crate::lifecycle::Member;
 use crate::model::Rollback;
+use crate::report::Alternative;
 use crate::search::{self, Cluster, Outcome, Verdict, World};
 
 /// Looks for each revert that is not found yet. Rollbacks with different numbers in `apart` share no proof.
@@ -37,7 +38,7 @@ pub async fn find(
             let found = match verdict.outcome {
                 Outcome::Revert(proof) => Found::Proved(proof.into()),
                 Outcome::Skip(reason) => Found::Skip(reason),
-                Outcome::Refuse(refusal, wider) => Found::Refuse(refusal, wider.map(Into::into)),
+                Outcome::Refuse(refusal, wider) => Found::Refuse(refusal, wider.map(|it| Alternative::of(it.revert()))),
             };
             for (cluster, name) in verdict.rollbacks.into_iter().map(|index| &places[index]) {
                 if let Some(workload) = readings[*cluster].workloads.get_mut(name) {

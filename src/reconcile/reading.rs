@@ -12,7 +12,7 @@ use crate::detect;
 use crate::lifecycle::Member;
 use crate::model::{Code, ObjectRef, Refusal, RepoUrl, Rollback};
 use crate::prove::Proof;
-use crate::report::{Incident, Retry};
+use crate::report::{Alternative, Incident, Retry};
 
 /// Each batch has a copy of its own.
 #[derive(Clone)]
@@ -39,7 +39,7 @@ pub enum Found {
     /// git no longer holds the failed version.
     Skip(String),
     /// With a revert of the whole release, which is shown and never published.
-    Refuse(Refusal, Option<Arc<Proof>>),
+    Refuse(Refusal, Option<Alternative>),
     /// An earlier pass proved it, and its pull request needs nothing.
     Open(Arc<Unchanged>),
     /// Another batch looks for it.

@@ -55,8 +55,10 @@ impl Mask {
             edits: revert.as_ref().map(|revert| revert.edits.clone()).unwrap_or(entry.edits),
             warnings: mask.warnings(&entry.warnings),
             revert: revert.map(Into::into),
-            alternative: (entry.alternative.as_ref().map(|it| &*it.revert))
-                .map(|wider| Alternative::of(&Self::new(entry.incident.as_deref(), Some(wider)).revert(wider))),
+            alternative: entry.alternative.map(|alternative| match alternative.revert.as_deref() {
+                Some(wider) => Alternative::of(&Self::new(entry.incident.as_deref(), Some(wider)).revert(wider)),
+                None => alternative,
+            }),
             ..entry
         }
     }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use facts::{Case, Incident, Retry, came_back, checks_will_not_start};
 use jiff::Timestamp;
 pub use mask::Mask;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 pub use templates::{Prose, Templates};
 
 use crate::config::RevertScope;
@@ -130,19 +130,20 @@ pub struct Entry {
     pub incident: Option<Arc<Incident>>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Alternative {
     pub scope: RevertScope,
     pub edits: Vec<Edit>,
     pub warnings: Vec<Warning>,
+    /// Absent from one that was stored, which is masked already.
     #[serde(skip)]
-    revert: Arc<Revert>,
+    revert: Option<Arc<Revert>>,
 }
 
 impl Alternative {
     pub fn of(revert: &Revert) -> Self {
         let (edits, warnings) = (revert.edits.clone(), revert.findings.warnings.clone());
-        Self { scope: RevertScope::Release, edits, warnings, revert: revert.clone().into() }
+        Self { scope: RevertScope::Release, edits, warnings, revert: Some(revert.clone().into()) }
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::story::{Ran, Story};
-use crate::support::cluster::objects::{FAILED, Incident, PATH, manifest};
+use crate::support::cluster::objects::{FAILED, Incident, PATH, manifest, promoted};
 use crate::support::forge::{Fault, Forge};
 
 /// Makes a pass with an empty cache, and says whether it fetched. Without a fetch it has nothing to render.
@@ -52,6 +52,26 @@ fn an_idle_pass_reports_the_revert_without_a_fetch_until_git_or_an_app_changes()
     story.set("TRUEUP_PULL_REQUEST_PROVE_AGAIN_AFTER", "0s");
     (0..2).for_each(|_| assert!(fetches(&mut story).0));
     story.revert();
+}
+
+#[test]
+fn a_refusal_is_taken_from_the_cache_until_git_or_an_app_changes() {
+    let Some(mut story) = Story::new(Forge::github()) else { return };
+    let healthy = story.also_fails(&story.repo.url.clone(), "prod");
+    story.kube.set_status(&healthy.rollout, promoted());
+    story.set("TRUEUP_LOG", "trueup=debug");
+    let searches = |story: &Story| {
+        let ran = story.attempt(&[]);
+        (ran.log.contains("searching for reverts"), ran.json["rollbacks"].clone())
+    };
+    let (searched, refused) = searches(&story);
+    assert!(searched && refused[0]["code"] == "shared-edit" && refused[0]["alternative"].is_object(), "{refused:#}");
+    assert_eq!(searches(&story), (false, refused));
+
+    story.move_base();
+    assert_eq!([searches(&story).0, searches(&story).0], [true, false]);
+    story.kube.set_status(&healthy.rollout, healthy.rollout["status"].clone());
+    story.opened();
 }
 
 #[test]
