@@ -123,6 +123,11 @@ pub trait Forge: Send + Sync {
         Ok(true)
     }
 
+    /// Whether [`Self::put`] makes the commit through the API, so that a push cannot take its place.
+    fn signs_commits(&self) -> bool {
+        false
+    }
+
     /// Puts a commit on a branch that is now at `lease`, or with no lease does not exist, and gives the new head.
     /// Otherwise the error [`Error::is_lost_lease`].
     async fn put(

@@ -51,10 +51,24 @@ impl Repositories {
     pub fn push(&self, change: &Change, branch: &str, lease: Option<&CommitId>) -> Result<CommitId, Error> {
         let (mirror, lease) = (self.mirror(&change.base.repo)?, lease.map(oid).transpose()?);
         self.reading(&change.base, |reader| {
-            let commit = Some((change.commit, reader.commit));
-            mirror.remote.push(&Push { scratch: &change.scratch, objects: reader.objects, commit }, branch, lease)
+            let from = Push { scratch: &change.scratch, objects: reader.objects, parents: &[reader.commit] };
+            mirror.remote.push(&from, branch, Some(change.commit), lease)
         })?;
         Ok(commit_id(change.commit))
+    }
+
+    /// Creates branches of one repository in one push. It gives the commit of each that the server took.
+    pub fn push_new(&self, changes: &[(Change, String)]) -> Result<Vec<Option<CommitId>>, Error> {
+        let Some((first, _)) = changes.first() else { return Ok(Vec::new()) };
+        let mirror = self.mirror(&first.base.repo)?;
+        let parents = changes.iter().map(|(change, _)| oid(&change.base.commit)).collect::<Result<Vec<_>, _>>()?;
+        let branches: Vec<_> = changes.iter().map(|(change, branch)| (branch.as_str(), change.commit)).collect();
+        let taken = self.reading(&first.base, |reader| {
+            let scratch = Scratch::new(mirror.store(), reader.objects)?;
+            changes.iter().try_for_each(|(change, _)| scratch.borrow_from(&change.scratch))?;
+            mirror.remote.create(&Push { scratch: &scratch, objects: reader.objects, parents: &parents }, &branches)
+        })?;
+        Ok(branches.iter().zip(taken).map(|((_, commit), is_taken)| is_taken.then(|| commit_id(*commit))).collect())
     }
 
     /// Deletes a branch that is still at `lease`, else gives [`Error::Moved`]. One that is gone is no error.
@@ -63,7 +77,7 @@ impl Repositories {
         let lease = Some(oid(lease)?);
         mirror.with_store(|store| {
             let scratch = Scratch::new(store.clone(), &store.objects)?;
-            mirror.remote.push(&Push { scratch: &scratch, objects: &store.objects, commit: None }, branch, lease)
+            mirror.remote.push(&Push { scratch: &scratch, objects: &store.objects, parents: &[] }, branch, None, lease)
         })
     }
 

@@ -64,13 +64,9 @@ impl Remote {
         Ok(self.greeting.get_or_init(|| greeting).0)
     }
 
-    /// Moves a branch on from `lease`, where nothing means that the branch must not exist.
-    pub fn push(&self, from: &Push<'_>, branch: &str, lease: Option<Oid>) -> Result<(), Error> {
-        let name = format!("{HEADS}{branch}");
-        if !git2::Reference::is_valid_name(&name) {
-            return Err(Error::Rejected(format!("{} is no valid name for a branch", code(branch))));
-        }
-        let target = from.commit.map(|(commit, _)| commit);
+    /// Moves a branch to `target` from `lease`. With no lease it must not exist, and with no target it is deleted.
+    pub fn push(&self, from: &Push<'_>, branch: &str, target: Option<Oid>, lease: Option<Oid>) -> Result<(), Error> {
+        let name = ref_name(branch)?;
         // Looking first makes a repeat harmless, and tells a lost reply from a lost lease.
         let look = || {
             let refs = self.list_once(Direction::Push)?;
@@ -82,13 +78,11 @@ impl Remote {
         };
         self.repeat("push to", || {
             let Some(refs) = look()? else { return Ok(()) };
-            match self.push_once(from, &refs, &name, lease) {
+            match self.push_once(from, &refs, &[(&name, target)], lease) {
                 // Servers word a lost race in many ways, so the refs decide.
                 Err(rejected @ Error::Rejected(_)) => look()?.map_or(Ok(()), |_| Err(rejected)),
                 // With the base gone from the server's refs, the push would hold its large files, which are not here.
-                Err(Error::Damaged(_))
-                    if from.commit.is_some_and(|(_, base)| !refs.ids.values().any(|id| *id == base)) =>
-                {
+                Err(Error::Damaged(_)) if from.parents.iter().any(|base| !refs.ids.values().any(|id| id == base)) => {
                     Err(Error::Moved)
                 }
                 result => result,
@@ -96,15 +90,42 @@ impl Remote {
         })
     }
 
+    /// Creates branches in one push, and says of each whether it is now at its commit. A server may take only some.
+    pub fn create(&self, from: &Push<'_>, branches: &[(&str, Oid)]) -> Result<Vec<bool>, Error> {
+        let names = branches.iter().map(|(branch, _)| ref_name(branch)).collect::<Result<Vec<_>, _>>()?;
+        let wanted = || names.iter().zip(branches).map(|(name, (_, commit))| (name.as_str(), Some(*commit)));
+        let refs = self.repeat("push to", || {
+            let refs = self.list_once(Direction::Push)?;
+            let absent: Vec<_> = wanted().filter(|(name, _)| !refs.ids.contains_key(*name)).collect();
+            if absent.is_empty() {
+                return Ok(refs);
+            }
+            match self.push_once(from, &refs, &absent, None) {
+                Ok(()) | Err(Error::Rejected(_) | Error::Moved) => self.list_once(Direction::Push),
+                Err(error) => Err(error),
+            }
+        })?;
+        Ok(wanted().map(|(name, commit)| refs.ids.get(name) == commit.as_ref()).collect())
+    }
+
     /// Asks for the refs as a push would.
     pub fn check_push(&self) -> Result<(), Error> {
         self.repeat("reach", || self.list_once(Direction::Push)).map(drop)
     }
 
-    fn push_once(&self, from: &Push<'_>, refs: &Refs, name: &str, lease: Option<Oid>) -> Result<(), Error> {
+    /// Every ref must be at `lease`.
+    fn push_once(
+        &self,
+        from: &Push<'_>,
+        refs: &Refs,
+        targets: &[(&str, Option<Oid>)],
+        lease: Option<Oid>,
+    ) -> Result<(), Error> {
         let held = refs.ids.values().copied().filter(|id| from.objects.has(*id));
-        let repository = from.scratch.open(&held.chain(from.commit.map(|(_, parent)| parent)).collect::<Vec<_>>())?;
-        let refspec = from.commit.map_or(format!(":{name}"), |(commit, _)| format!("+{commit}:{name}"));
+        let repository = from.scratch.open(&held.chain(from.parents.iter().copied()).collect::<Vec<_>>())?;
+        let refspec =
+            |(name, target): &(_, Option<Oid>)| target.map_or(format!(":{name}"), |id| format!("+{id}:{name}"));
+        let refspecs: Vec<_> = targets.iter().map(refspec).collect();
         let (moved, verdict, said) = (Cell::new(false), Cell::new(None), RefCell::new(Vec::new()));
         let pushed = self.connect(|address, _| {
             let mut callbacks = self.callbacks();
@@ -120,11 +141,11 @@ impl Remote {
             });
             // libgit2 reports success even when the server refuses.
             callbacks.push_update_reference(|_, refusal| {
-                verdict.set(Some(refusal.map(str::to_owned)));
+                verdict.set(Some(verdict.take().flatten().or(refusal.map(str::to_owned))));
                 Ok(())
             });
             let mut options = PushOptions::new();
-            Ok(repository.remote_anonymous(address)?.push(&[&refspec], Some(options.remote_callbacks(callbacks)))?)
+            Ok(repository.remote_anonymous(address)?.push(&refspecs, Some(options.remote_callbacks(callbacks)))?)
         });
         match (pushed, verdict.take()) {
             _ if moved.get() => Err(Error::Moved),
@@ -202,8 +223,13 @@ impl Remote {
 pub struct Push<'a> {
     pub scratch: &'a Scratch,
     pub objects: &'a Objects,
-    /// The commit and its parent. Nothing deletes the branch.
-    pub commit: Option<(Oid, Oid)>,
+    /// Those of the commits that are pushed. The server has them.
+    pub parents: &'a [Oid],
+}
+
+fn ref_name(branch: &str) -> Result<String, Error> {
+    let name = Some(format!("{HEADS}{branch}")).filter(|name| git2::Reference::is_valid_name(name));
+    name.ok_or_else(|| Error::Rejected(format!("{} is no valid name for a branch", code(branch))))
 }
 
 /// `RepoUrl` spells `git@host:acme/shop` as a URL, whose leading slash would make the path absolute.

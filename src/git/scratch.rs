@@ -1,6 +1,7 @@
 //! A bare repository for one fetch or one commit, which borrows its objects and is then thrown away.
 
 use std::fs;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -27,6 +28,12 @@ impl Scratch {
         fs::write(path.join("HEAD"), "ref: refs/heads/none\n")?;
         fs::write(path.join("objects/info/alternates"), format!("{}\n", objects.directory.display()))?;
         Ok(Self { directory, _store: store })
+    }
+
+    /// Makes the objects of another readable here, for as long as that one lives.
+    pub fn borrow_from(&self, other: &Self) -> Result<(), Error> {
+        let mut list = fs::File::options().append(true).open(self.directory.path().join("objects/info/alternates"))?;
+        Ok(writeln!(list, "{}", other.directory.path().join("objects").display())?)
     }
 
     /// Tells a server that these commits are here already.

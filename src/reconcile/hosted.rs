@@ -151,6 +151,14 @@ impl Hosted<'_> {
         blocking(move || work(&git, &repo)).await
     }
 
+    async fn commit(&self, proposal: usize) -> Result<git::Change> {
+        let proved = &self.proved[proposal];
+        let message =
+            format!("{}\n\n{}", self.templates().commit(&proved.case(None)), Trailers::of(&proved.proposal()));
+        let proof = proved.proof.clone();
+        Ok(self.in_git(move |git, _| git.commit(&proof.revert().base, &proof.revert().files, &message)).await?)
+    }
+
     async fn own(&self, pulls: Vec<forge::Pull>) -> Result<Vec<Pull>> {
         own(self.forge, self.repo, pulls).await
     }
@@ -315,16 +323,23 @@ impl Remote for Hosted<'_> {
     }
 
     async fn push(&self, proposal: usize, branch: &str, lease: Option<&CommitId>) -> Result<Option<CommitId>> {
-        let proved = &self.proved[proposal];
-        let message =
-            format!("{}\n\n{}", self.templates().commit(&proved.case(None)), Trailers::of(&proved.proposal()));
-        let proof = proved.proof.clone();
-        let change =
-            self.in_git(move |git, _| git.commit(&proof.revert().base, &proof.revert().files, &message)).await?;
+        let change = self.commit(proposal).await?;
         match self.forge.put(self.git.clone(), change, branch, lease).await {
             Err(error) if error.is_lost_lease() => Ok(None),
             commit => Ok(Some(commit?)),
         }
+    }
+
+    fn can_push_together(&self) -> bool {
+        !self.forge.signs_commits()
+    }
+
+    async fn push_together(&self, branches: &[(usize, String)]) -> Result<Vec<Option<CommitId>>> {
+        let mut changes = Vec::new();
+        for (proposal, branch) in branches {
+            changes.push((self.commit(*proposal).await?, branch.clone()));
+        }
+        Ok(self.in_git(move |git, _| git.push_new(&changes)).await?)
     }
 
     async fn delete(&self, branch: &str, lease: &CommitId) -> Result<()> {

@@ -14,7 +14,8 @@ use crate::serve::benchmarks::setting;
 use crate::serve::stage::trueup;
 use crate::support::cluster::Kube;
 use crate::support::cluster::objects::{self, FAILED, Incident, manifest};
-use crate::support::forge::{Forge, Hosted};
+use crate::support::forge::gitea::Gitea;
+use crate::support::forge::{Forge, Hosted, Who};
 use crate::support::tools;
 
 static REPOSITORIES: LazyLock<usize> = LazyLock::new(|| setting("TRUEUP_TEST_REPOSITORIES", 20) as usize);
@@ -111,13 +112,18 @@ fn cpu_seconds(process: u32) -> Option<[f64; 2]> {
     Some([(ticks[0] + ticks[1]) / 100.0, (ticks[2] + ticks[3]) / 100.0])
 }
 
+/// With the git processes and hooks that it has run.
+fn forge_cpu_seconds() -> f64 {
+    Gitea::shared().process().and_then(cpu_seconds).unwrap_or_default().iter().sum()
+}
+
 /// Makes a pass, prints its costs, and gives how many of its calls were writes.
 fn pass(label: &str, kube: &Kube, forge: &Forge, home: &Path) -> usize {
     File::create(home.join("renders")).unwrap();
     let mut command = trueup(home);
     command.args(["run", "--output", "json"]).args(forge.flags()).stdout(File::create(home.join("result")).unwrap());
     command.env("KUBECONFIG", kube.kubeconfig("default")).env("TRUEUP_TOKEN", &forge.token);
-    let began = Instant::now();
+    let (began, forge_cpu) = (Instant::now(), forge_cpu_seconds());
     let mut child = command.env("TRUEUP_PULL_REQUEST_MAX_NEW", ROLLBACKS.to_string()).spawn().unwrap();
     let (mut mib, mut cpu) = (0.0, [0.0; 2]);
     let status = loop {
@@ -137,7 +143,8 @@ fn pass(label: &str, kube: &Kube, forge: &Forge, home: &Path) -> usize {
     let each = |count: usize| count as f64 / *ROLLBACKS as f64;
     let (renders, calls) = (each(fs::read(home.join("renders")).unwrap().len()), each(calls.len()));
     println!("{label}: {seconds:.1} s, {mib:.0} MiB; for each rollback {renders:.1} renders, {calls:.1} forge calls");
-    println!("  CPU: {:.1} s in trueup, {:.1} s in helm and kustomize", cpu[0], cpu[1]);
+    let ([own, tools], forge_cpu) = (cpu, forge_cpu_seconds() - forge_cpu);
+    println!("  CPU: {own:.1} s in trueup, {tools:.1} s in helm and kustomize, {forge_cpu:.1} s in Gitea");
     assert!(mib <= MOST_MIB, "the goal is {MOST_MIB} MiB");
     writes
 }
@@ -164,4 +171,35 @@ fn storm() {
             assert_eq!((&*pull.state, repo.file(&pull.branch, &path)), ("open", reverted));
         }
     }
+}
+
+/// The least that the forge must do in the storm: one push for each repository, and one call for each pull request.
+/// The commits are made beforehand, no cluster is read and nothing is rendered.
+#[test]
+#[ignore = "a benchmark"]
+fn by_hand() {
+    let forge = Forge::gitea().expect("gitea must be on PATH");
+    let repos: Vec<_> = (0..*REPOSITORIES).map(|_| forge.create("gitops")).collect();
+    let failed = |number| (number..*ROLLBACKS).step_by(*REPOSITORIES).map(Service);
+    repos.par_iter().enumerate().for_each(|(number, repo)| {
+        fill(repo, number);
+        for service in failed(number) {
+            let (path, text) = service.setting("prod", "1.4.0");
+            repo.work.git(&["checkout", "-qb", &format!("revert/{}", service.name()), "main"]);
+            repo.work.commit("Revert", &[(&path, &text)]);
+        }
+    });
+
+    let (began, forge_cpu) = (Instant::now(), forge_cpu_seconds());
+    let at_once = rayon::ThreadPoolBuilder::new().num_threads(8).build().unwrap();
+    at_once.install(|| {
+        repos.par_iter().with_max_len(1).enumerate().for_each(|(number, repo)| {
+            repo.push_refs(&["refs/heads/revert/*:refs/heads/revert/*"]);
+            for service in failed(number) {
+                repo.open(Who::Trueup, &format!("revert/{}", service.name()), "");
+            }
+        });
+    });
+    println!("by hand: {:.1} s; CPU: {:.1} s in Gitea", began.elapsed().as_secs_f64(), forge_cpu_seconds() - forge_cpu);
+    assert_eq!(repos.iter().map(|repo| repo.pulls().len()).sum::<usize>(), *ROLLBACKS);
 }

@@ -151,6 +151,10 @@ impl Forge for GitHub {
         access::holds(&self.0, &self.0.at(repo)?, "workflows", "workflow").await
     }
 
+    fn signs_commits(&self) -> bool {
+        self.credential() == Credential::App
+    }
+
     async fn put(
         &self,
         repositories: Arc<Repositories>,
@@ -158,9 +162,9 @@ impl Forge for GitHub {
         branch: &str,
         lease: Option<&CommitId>,
     ) -> Result<CommitId, Error> {
-        match self.credential() {
-            Credential::App => verified::put(&self.0.at(&change.base.repo)?, &change, branch, lease).await,
-            _ => super::push(repositories, change, branch, lease).await,
+        if self.signs_commits() {
+            return verified::put(&self.0.at(&change.base.repo)?, &change, branch, lease).await;
         }
+        super::push(repositories, change, branch, lease).await
     }
 }

@@ -3,6 +3,7 @@
 //! Every write is ordered so that a kill after it leaves something that the next pass recognises and finishes.
 
 mod follow;
+mod open;
 mod remote;
 #[cfg(test)]
 mod simulation;
@@ -10,7 +11,7 @@ mod survey;
 mod write;
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 
 pub use follow::Merged;
 pub use remote::{Failure, Remote, Result, Tip};
@@ -124,14 +125,16 @@ impl Publisher<'_> {
                 (Step::Hold(_) | Step::HandOver(_), _) => {}
             }
         }
+        let mut wanted = Vec::new();
         for (index, home) in plan.homes.iter().enumerate() {
             let Home::New(marker) = home else { continue };
-            done.fates[index] = match stuck(&unmoved, marker) {
-                Some(fate) => fate,
-                None => self.open_within_allowance(index, marker, survey, done).await,
-            };
+            match stuck(&unmoved, marker) {
+                Some(fate) => done.fates[index] = fate,
+                None => wanted.push((index, &**marker)),
+            }
             kept.push(survey.branch_for(&marker.proposal));
         }
+        self.open_all(&wanted, survey, done).await;
         self.follow(&survey.closed, done).await;
         if self.dry_run {
             return;
@@ -163,36 +166,6 @@ impl Publisher<'_> {
             Step::Close { reason } if self.close(pull, old, reason).await? => Ok(became(PullStatus::Closed)),
             Step::Close { .. } => Ok(Fate::ProveAgain),
         }
-    }
-
-    async fn open_within_allowance(
-        &self,
-        index: usize,
-        marker: &Marker,
-        survey: &Survey,
-        done: &mut Published,
-    ) -> Fate {
-        if survey.is_blocked {
-            let error = "a branch is named `trueup`, so git has no room for trueup's own, whose names start with \
-                         `trueup/`. Rename or delete that branch.";
-            done.errors.extend((!done.errors.iter().any(|other| other == error)).then(|| error.into()));
-            return Fate::Failed;
-        }
-        if self.allowance.try_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1)).is_err() {
-            return Fate::Deferred;
-        }
-        if self.dry_run {
-            return Fate::WouldOpen(marker.clone().into());
-        }
-        let fate = self.open(index, marker, survey, &mut done.errors).await.unwrap_or_else(|failure| {
-            done.errors.push(failure.to_string());
-            Fate::Failed
-        });
-        // Otherwise a repository that rejects every write would use up the turn of all the others, pass after pass.
-        if !matches!(fate, Fate::Pull(..)) {
-            self.allowance.fetch_add(1, Ordering::SeqCst);
-        }
-        fate
     }
 }
 

@@ -74,6 +74,11 @@ pub trait Remote: Sync {
     /// None when the branch is not at `lease`.
     async fn push(&self, proposal: usize, branch: &str, lease: Option<&CommitId>) -> Result<Option<CommitId>>;
 
+    fn can_push_together(&self) -> bool;
+
+    /// Creates a branch for each proposal, in one push. It gives the commit of each that the forge took.
+    async fn push_together(&self, branches: &[(usize, String)]) -> Result<Vec<Option<CommitId>>>;
+
     /// Leaves a branch that is not at `lease`.
     async fn delete(&self, branch: &str, lease: &CommitId) -> Result<()>;
 

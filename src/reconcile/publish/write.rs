@@ -1,66 +1,11 @@
-//! The writes that open, change and close a pull request.
+//! The writes that change and close a pull request.
 
-use super::survey::Survey;
 use super::{Failure, Fate, Publisher, Result};
-use crate::lifecycle::{self, Head, Marker, Notice, Pull, State, branch};
+use crate::lifecycle::{Head, Marker, Notice, Pull, State, branch};
 use crate::model::CommitId;
 use crate::report::PullStatus;
 
 impl Publisher<'_> {
-    /// `errors` takes what goes wrong once the pull request exists.
-    pub(super) async fn open(
-        &self,
-        index: usize,
-        marker: &Marker,
-        survey: &Survey,
-        errors: &mut Vec<String>,
-    ) -> Result<Fate> {
-        let branch = survey.branch_for(&marker.proposal);
-        let left_behind = if survey.branches.contains_key(&branch) { self.remote.tip(&branch).await? } else { None };
-        if let Some(fate) = self.outdated(index).await? {
-            return Ok(fate);
-        }
-        let mut parent = self.remote.proved_on(index);
-        let commit = match left_behind.map(|tip| tip.head) {
-            Some(Head::Own { commit, content }) => match self.remote.parent(&branch, &commit).await? {
-                Some(old)
-                    if content == marker.proposal.content && self.remote.holds(&marker.proposal.base, &old).await? =>
-                {
-                    parent = old;
-                    Some(commit)
-                }
-                _ => self.remote.push(index, &branch, Some(&commit)).await?,
-            },
-            Some(Head::Touched) => None,
-            None => self.remote.push(index, &branch, None).await?,
-        };
-        if commit.is_none() {
-            return Ok(Fate::ProveAgain);
-        }
-        let marker = Marker { branch, commit, parent: Some(parent), ..marker.clone() };
-        let pull = self.remote.create(index, &marker).await?;
-        if pull.marker.is_none() {
-            return Ok(Fate::Pull(PullStatus::Unchanged, pull.into()));
-        }
-        match self.settle(&pull, &marker).await {
-            Ok(Some(survivor)) => return Ok(Fate::Pull(PullStatus::Unchanged, survivor.into())),
-            Ok(None) => {}
-            Err(failure) => errors.push(format!("{}: {failure}", pull.url)),
-        }
-        Ok(Fate::Pull(PullStatus::Opened, pull.into()))
-    }
-
-    /// Gives way to an older pull request that another instance opened at the same moment, or else finishes this one.
-    async fn settle(&self, pull: &Pull, marker: &Marker) -> Result<Option<Pull>> {
-        let open = self.remote.open().await?.unwrap_or_default();
-        match lifecycle::survivor(&marker.proposal, &open).filter(|survivor| survivor.number < pull.number) {
-            Some(survivor) => {
-                self.close(pull, marker, &lifecycle::duplicate_of(survivor)).await.map(|_| Some(survivor.clone()))
-            }
-            None => self.finish(pull, marker, true).await.map(|()| None),
-        }
-    }
-
     pub(super) async fn refresh(
         &self,
         pull: &Pull,
@@ -89,7 +34,7 @@ impl Publisher<'_> {
     }
 
     /// The last look before a write.
-    async fn outdated(&self, index: usize) -> Result<Option<Fate>> {
+    pub(super) async fn outdated(&self, index: usize) -> Result<Option<Fate>> {
         if !self.remote.cluster_agrees(&self.proposals[index].members).await? {
             return Ok(Some(Fate::Overtaken));
         }
@@ -97,7 +42,7 @@ impl Publisher<'_> {
     }
 
     /// Only a new one is decorated, so that trueup never puts back a label or a reviewer that someone took off.
-    async fn finish(&self, pull: &Pull, marker: &Marker, is_new: bool) -> Result<()> {
+    pub(super) async fn finish(&self, pull: &Pull, marker: &Marker, is_new: bool) -> Result<()> {
         if !marker.pending || pull.state != State::Open {
             return Ok(());
         }

@@ -29,4 +29,5 @@ mod pins;
 mod scope;
 mod stopping;
 mod story;
+mod together;
 mod upgrade;

@@ -23,7 +23,7 @@ pub struct Gitea {
     pub port: u16,
     pub ssh_port: u16,
     tokens: Vec<String>,
-    _supervisor: Child,
+    supervisor: Child,
 }
 
 impl Gitea {
@@ -34,6 +34,12 @@ impl Gitea {
 
     pub fn token(&self, who: Who) -> &str {
         &self.tokens[who as usize]
+    }
+
+    /// The server's process id, on Linux.
+    pub fn process(&self) -> Option<u32> {
+        let shell = self.supervisor.id();
+        std::fs::read_to_string(format!("/proc/{shell}/task/{shell}/children")).ok()?.trim().parse().ok()
     }
 
     fn start() -> Self {
@@ -96,7 +102,7 @@ impl Gitea {
             request.send(port).unwrap().json()["sha1"].as_str().unwrap().to_owned()
         };
         let _ = directory.keep();
-        Self { port, ssh_port, tokens: Who::ALL.map(token).into(), _supervisor: supervisor }
+        Self { port, ssh_port, tokens: Who::ALL.map(token).into(), supervisor }
     }
 }
 

@@ -170,6 +170,20 @@ impl Remote for Instance<'_> {
         .await
     }
 
+    fn can_push_together(&self) -> bool {
+        true
+    }
+
+    /// A push is not atomic, so anything may happen between two of its branches.
+    async fn push_together(&self, branches: &[(usize, String)]) -> Result<Vec<Option<CommitId>>> {
+        self.world.lock().unwrap().joint_pushes += u64::from(branches.len() > 1);
+        let mut commits = Vec::new();
+        for (proposal, name) in branches {
+            commits.push(self.push(*proposal, name, None).await?);
+        }
+        Ok(commits)
+    }
+
     async fn delete(&self, name: &str, lease: &CommitId) -> Result<()> {
         self.write(|world| {
             if let Some(branch) = world.branches.get(name).filter(|branch| branch.commit == *lease) {

@@ -26,12 +26,12 @@ const EVERYTHING: &[usize] = &[0, 1, 2];
 type Running<'a> = Pin<Box<dyn Future<Output = ()> + 'a>>;
 
 fn start<'a>(world: &'a Mutex<World>, scope: &'static [usize], policy: Policy) -> Running<'a> {
-    let (seen, started) = {
+    let (seen, started, most_new) = {
         let mut world = world.lock().unwrap();
-        (world.facts.clone(), world.tick())
+        (world.facts.clone(), world.tick(), world.rng.usize(2..=3))
     };
     Box::pin(async move {
-        let (allowance, mut apart) = (&AtomicUsize::new(2), BTreeMap::new());
+        let (allowance, mut apart) = (&AtomicUsize::new(most_new), BTreeMap::new());
         for may_split in [true, false] {
             let remote =
                 &Instance { world, scope, proposals: seen.proposals(scope, &apart), seen: seen.clone(), started };
@@ -196,13 +196,13 @@ fn run(seed: u64) -> World {
 fn every_interleaving_settles_with_one_pull_request_for_each_rollback() {
     let count = |world: World| {
         let unapplied = world.records.iter().filter(|record| record.comments.contains(&Notice::UNAPPLIED));
-        (world.records.len() as u64, unapplied.count() as u64)
+        [world.records.len() as u64, unapplied.count() as u64, world.joint_pushes]
     };
     let runs: Vec<_> =
         (0..RUNS).into_par_iter().map(|seed| (seed, std::panic::catch_unwind(|| count(run(seed))).ok())).collect();
     let failed: Vec<_> = runs.iter().filter(|(_, counts)| counts.is_none()).map(|(seed, _)| seed).collect();
     assert!(failed.is_empty(), "{} seeds fail, first {:?}", failed.len(), &failed[..failed.len().min(5)]);
-    let (pulls, unapplied): (Vec<_>, Vec<_>) = runs.iter().filter_map(|(_, counts)| *counts).unzip();
-    let [pulls, unapplied] = [pulls, unapplied].map(|counts| counts.iter().sum::<u64>());
-    assert!(pulls > RUNS && unapplied > RUNS / 100, "too little happens to show anything: {pulls}, {unapplied}");
+    let sums = [0, 1, 2].map(|at| runs.iter().filter_map(|(_, counts)| Some(counts.as_ref()?[at])).sum::<u64>());
+    let [pulls, unapplied, joint_pushes] = sums;
+    assert!(pulls > RUNS && unapplied.min(joint_pushes) > RUNS / 100, "too little happens to show anything: {sums:?}");
 }

@@ -146,6 +146,8 @@ pub struct World {
     pub accepts_duplicates: bool,
     pub faulty: bool,
     pub writes: usize,
+    /// Those of several branches at once.
+    pub joint_pushes: u64,
     /// What the last pass to end had proved.
     pub proposals: Vec<Proposal>,
 }
@@ -169,6 +171,7 @@ impl World {
             branches: BTreeMap::new(),
             faulty: true,
             writes: 0,
+            joint_pushes: 0,
             proposals: Vec::new(),
         }
     }
