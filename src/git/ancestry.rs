@@ -4,11 +4,15 @@ use std::collections::{HashSet, VecDeque};
 
 use git2::Oid;
 
+use super::change::is_sealed;
 use super::mirror::Mirror;
 use super::objects::{commit_id, oid};
 use super::revision::HEADS;
 use super::{Error, Repositories};
 use crate::model::{Checkout, CommitId, RepoUrl};
+
+/// How many commits of a branch are searched for one of trueup's. One more fetch brings this many.
+const NEAR_THE_HEAD: usize = 16;
 
 impl Repositories {
     /// The parent of a commit that is on this branch. None when the commit cannot be found there.
@@ -19,6 +23,27 @@ impl Repositories {
             Err(Error::NoRevision(_)) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// The parent of trueup's last commit on this branch, if that lies near its head.
+    pub fn built_on(&self, repo: &RepoUrl, branch: &str) -> Result<Option<CommitId>, Error> {
+        let mirror = self.mirror(repo)?;
+        let Some(head) = mirror.remote.head(branch)? else { return Ok(None) };
+        mirror.with_store(|store| {
+            mirror.require(store, &format!("{HEADS}{branch}"), head)?;
+            let mut id = head;
+            for _ in 0..NEAR_THE_HEAD {
+                if !mirror.obtain(store, Some(branch), id)? {
+                    break;
+                }
+                let header = store.objects.commit(id)?;
+                match header.parents.first() {
+                    Some(parent) if !is_sealed(&header) => id = *parent,
+                    parent => return Ok(parent.copied().map(commit_id)),
+                }
+            }
+            Ok(None)
+        })
     }
 
     /// Whether the commit is the branch's head, or an ancestor of it within `git.history_depth`.

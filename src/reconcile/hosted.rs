@@ -317,6 +317,11 @@ impl Remote for Hosted<'_> {
         Ok(self.in_git(move |git, repo| git.parent(repo, &branch, &commit)).await?)
     }
 
+    async fn built_on(&self, branch: &str) -> Result<Option<CommitId>> {
+        let branch = branch.to_owned();
+        Ok(self.in_git(move |git, repo| git.built_on(repo, &branch)).await?)
+    }
+
     async fn holds(&self, branch: &str, commit: &CommitId) -> Result<bool> {
         let (branch, commit) = (branch.to_owned(), commit.clone());
         Ok(self.in_git(move |git, repo| git.holds(repo, &branch, &commit)).await?)

@@ -68,6 +68,9 @@ pub trait Remote: Sync {
     /// None when the commit cannot be found on the branch.
     async fn parent(&self, branch: &str, commit: &CommitId) -> Result<Option<CommitId>>;
 
+    /// The parent of trueup's last commit on a branch that others have added to.
+    async fn built_on(&self, branch: &str) -> Result<Option<CommitId>>;
+
     /// Whether the commit is in the branch's history.
     async fn holds(&self, branch: &str, commit: &CommitId) -> Result<bool>;
 

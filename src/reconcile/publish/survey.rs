@@ -115,10 +115,17 @@ async fn is_stranded(remote: &dyn Remote, marker: &Marker, head: &Head) -> Resul
         None => remote.parent(&marker.branch, commit).await?,
         known => known,
     };
-    let Some(parent) = parent else { return Ok(false) };
-    // A person may have rebased it already.
-    Ok(!remote.holds(&marker.proposal.base, &parent).await?
-        && (own.is_some() || remote.holds(&marker.branch, &parent).await?))
+    // The marker is behind if a pass was killed between its push and the description.
+    let later = if own.is_some() { None } else { remote.built_on(&marker.branch).await? };
+    for parent in parent.iter().chain(later.iter().filter(|later| Some(*later) != parent.as_ref())) {
+        // A person may have rebased it already.
+        if !remote.holds(&marker.proposal.base, parent).await?
+            && (own.is_some() || remote.holds(&marker.branch, parent).await?)
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// An instance that updates a description while another closes it erases the reason, but not the comment.

@@ -61,6 +61,20 @@ fn a_stranded_branch_that_cannot_be_proved_loses_auto_merge_and_warns_its_reader
 }
 
 #[test]
+fn a_reviewers_branch_is_warned_of_although_the_marker_missed_trueups_last_push() {
+    let Some(story) = Story::new(Forge::github()) else { return };
+    let pull = story.opened();
+    story.repo.work.write(LEAKED, "purged\n");
+    story.move_base();
+    story.forge.fail("PATCH", "/pulls/", Fault::status(400, "No"));
+    assert_eq!(story.attempt(&[]).code, 1);
+    story.repo.commit_as_reviewer(&pull.branch, &[("NOTES", "Looks right\n")]);
+    purge(&story);
+    story.run();
+    assert!(has_leak(&story, &pull.branch) && story.revert().body.starts_with("> **On hold.** Do not merge it"));
+}
+
+#[test]
 fn a_branch_that_never_got_its_pull_request_is_not_reused_on_a_lost_commit() {
     let Some(story) = Story::new(Forge::github()) else { return };
     story.repo.commit("Leak", &[(LEAKED, "purged\n")]);

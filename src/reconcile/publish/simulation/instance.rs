@@ -102,6 +102,10 @@ impl Remote for Instance<'_> {
         self.read(|world| world.branches.get(name).map(|branch| branch.parent.clone())).await
     }
 
+    async fn built_on(&self, name: &str) -> Result<Option<CommitId>> {
+        self.read(|world| world.branches.get(name).map(|branch| branch.parent.clone())).await
+    }
+
     async fn holds(&self, name: &str, commit: &CommitId) -> Result<bool> {
         self.read(|world| match world.branches.get(name) {
             Some(branch) => branch.parent == *commit,
