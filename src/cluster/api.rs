@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::future::{OptionFuture, try_join_all};
 use http::{Method, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
@@ -225,15 +225,18 @@ impl Api {
             items: Option<Vec<&'a RawValue>>,
             metadata: Value,
         }
-        let (mut objects, mut path) = (Vec::new(), first.to_owned());
+        let (mut objects, mut bytes) = (Vec::new(), self.fetch(first).await?);
         loop {
-            let bytes = self.fetch(&path).await?;
-            let page: Page = serde_json::from_slice(&bytes).map_err(invalid)?;
-            for item in page.items.unwrap_or_default() {
-                objects.push(self.object(kind, item, keep)?);
-            }
-            match page.metadata.text("/continue") {
-                Some(token) => path = format!("{first}&continue={}", encode(token)),
+            let Page { items, metadata } = serde_json::from_slice(&bytes).map_err(invalid)?;
+            let path = metadata.text("/continue").map(|token| format!("{first}&continue={}", encode(token)));
+            // The request goes out first, so that the server writes the next page while this one is read.
+            let (next, read) =
+                futures::join!(OptionFuture::from(path.as_deref().map(|path| self.fetch(path))), async {
+                    items.into_iter().flatten().map(|item| self.object(kind, item, keep)).collect::<Result<Vec<_>, _>>()
+                });
+            objects.extend(read?);
+            match next {
+                Some(next) => bytes = next?,
                 None => return Ok(objects),
             }
         }
