@@ -86,7 +86,7 @@ impl Assessment {
 
     /// The workload became healthy, or went, before its retry.
     pub fn overtaken(&mut self) {
-        *self = Self::new(self.workload.clone(), Decision::Skip, "it is no longer rolled back");
+        *self = Self::new(self.workload.clone(), Decision::Skip, "it no longer shows the failure");
     }
 
     /// Turns a retry that cannot be sent into a revert.

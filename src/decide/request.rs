@@ -23,10 +23,10 @@ pub fn requested_retry(
     let workload = fresh.objects.get(&rollback.workload).ok_or("it is gone")?;
     let incident = match detect::Context::new(&fresh.objects, &fresh.identity, config, now).examine(workload) {
         Some(Finding::Failed(incident)) if incident.rollback.fingerprint == rollback.fingerprint => incident,
-        _ => return Err("it is not rolled back from this release now".into()),
+        _ => return Err("it shows no failure of this release now".into()),
     };
     if incident.rollback.at >= asked_at {
-        return Err("it has been rolled back again since the command; repeat the command to retry it".into());
+        return Err("it has failed again since the command; repeat the command to retry it".into());
     }
     if now.duration_since(asked_at) > config.retry.max_age.signed() {
         return Err(format!("the command is over {} old (`retry.max_age`); repeat it", config.retry.max_age));
@@ -77,7 +77,7 @@ mod tests {
             (ask(5, |_, retry| retry.ceiling.limit = None), "retries are off"),
             (ask(5, |it, _| merge(&mut it.rollout, opt_out)), "an annotation"),
             (ask(5, |it, _| it.status(promoted)), "all the traffic"),
-            (ask(5, |it, _| it.status(json!({"abort": false}))), "not rolled back"),
+            (ask(5, |it, _| it.status(json!({"abort": false}))), "no failure"),
             (
                 ask(5, |it, _| it.rejected["spec"]["template"]["spec"]["containers"][0]["image"] = "x".into()),
                 "this release",

@@ -51,14 +51,14 @@ pub fn standing(member: &Member, entry: Option<&Entry>, pass: &Pass) -> String {
     let name = name(&member.workload);
     match entry {
         Some(entry) if entry.action == Action::Revert => {
-            format!("{name} is still rolled back, and its revert was proved again")
+            format!("{name} still shows the failure, and its revert was proved again")
         }
         Some(Entry { next_step: Some(next_step), reason, .. }) => {
             format!("No revert of {name} can be proved. {} {next_step}", sentence(reason))
         }
         Some(entry) => format!("{name} needs no revert now: {}", entry.reason),
-        None if pass.errors.is_empty() => format!("{name} is not rolled back from this release now"),
-        None => format!("{name} was not seen to be rolled back"),
+        None if pass.errors.is_empty() => format!("{name} shows no failure of this release now"),
+        None => format!("{name} was not seen to have failed"),
     }
 }
 
@@ -80,14 +80,14 @@ pub fn fate(pass: &Pass, repo: &RepoUrl, number: u64) -> Vec<String> {
 /// The title and the summary of the check. Gitea shows only the title.
 pub fn check(relapses: &[&Relapse]) -> (String, String) {
     let Some(Relapse { suspect, version, .. }) = relapses.first() else {
-        let summary = "Nothing that this pull request ships is known to be rolled back now.";
-        return ("Ships no version that is rolled back".into(), summary.into());
+        let summary = "Nothing that this pull request ships is known to have failed.";
+        return ("Ships no version that has failed".into(), summary.into());
     };
     let title = match suspect.standing {
-        Standing::RolledBack => format!("Ships {version}, which is still rolled back"),
+        Standing::RolledBack => format!("Ships {version}, which has failed"),
         Standing::Reverted | Standing::Cleared => format!("Brings back {version}, which was reverted"),
     };
-    let advice = "Ship a fixed version instead. If the rollback was a false alarm, merge all the same.";
+    let advice = "Ship a fixed version instead. If the failure was a false alarm, merge all the same.";
     let summary = format!("{}\n\n{advice}", items(relapses.iter().map(|relapse| explain(relapse)).collect()));
     (inert::plain(&title).chars().take(LONGEST_TITLE).collect(), summary)
 }
@@ -104,8 +104,8 @@ fn explain(Relapse { suspect, version, evidence }: &Relapse) -> String {
         }
     };
     let history = match suspect.standing {
-        Standing::RolledBack => format!("{failed} is still rolled back from that release."),
-        Standing::Reverted | Standing::Cleared => format!("{failed} was rolled back from that release."),
+        Standing::RolledBack => format!("That release has failed in {failed}."),
+        Standing::Reverted | Standing::Cleared => format!("That release failed earlier in {failed}."),
     };
     let pull = suspect.pull.map(|number| format!(" See #{number}.")).unwrap_or_default();
     format!("{}{pull}", inert::markdown(&format!("{effect} {history}")))

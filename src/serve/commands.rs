@@ -156,7 +156,7 @@ impl<'a> Commands<'a> {
                     Err("its revert does not belong in this repository".into())
                 }
                 Some(entry) => Err(entry.reason.clone()),
-                None => Err("it is not rolled back from this release now".into()),
+                None => Err("it shows no failure of this release now".into()),
             };
             sentences.push(replies::retried(member, outcome));
         }

@@ -95,5 +95,5 @@ fn gitea_gets_the_warning_as_a_status() {
     let statuses = || stage.repo.api(Who::Owner, "GET", &format!("/statuses/{commit}"), Value::Null);
     let status = until("a warning", || statuses().get(0).cloned());
     assert_eq!(status["status"], "warning");
-    assert_eq!(status["description"], "Ships reg.example/cart:1.5.0, which is still rolled back");
+    assert_eq!(status["description"], "Ships reg.example/cart:1.5.0, which has failed");
 }

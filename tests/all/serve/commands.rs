@@ -48,7 +48,7 @@ fn retries_once_however_often_it_is_replayed(mut stage: Stage) {
         // Commands are answered in order, so the replay has been dealt with by now.
         let reply = command(&stage, &replica, Who::Owner, number, "/trueup recheck");
         assert!(
-            reply.starts_with("Rollout `shop/cart` is still rolled back, and its revert was proved again."),
+            reply.starts_with("Rollout `shop/cart` still shows the failure, and its revert was proved again."),
             "{reply}"
         );
         assert_eq!(stage.status()["abort"], true);
@@ -89,7 +89,7 @@ fn a_kill_between_the_retry_and_its_reply_does_not_retry_again() {
 
     let _replica = stage.set("TRUEUP_SERVE_LEASE_ENABLED", false).serve();
     let reply = until("a reply", || stage.repo.comments(number).get(1).cloned());
-    assert!(reply.contains("was not retried: it has been rolled back again since the command"), "{reply}");
+    assert!(reply.contains("was not retried: it has failed again since the command"), "{reply}");
     assert_eq!(stage.status()["abort"], true);
 }
 
