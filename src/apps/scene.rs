@@ -46,6 +46,7 @@ pub struct Scene<'a> {
     /// The scene that this one varies. What git declares there, it must declare here.
     head: Option<&'a Scene<'a>>,
     follows_parents: bool,
+    failed: &'a [AppId],
     live: RefCell<BTreeMap<AppId, Planned>>,
     /// The apps that no cluster holds, by the name of their environment.
     pub(super) others: RefCell<BTreeMap<String, Planned>>,
@@ -71,6 +72,7 @@ impl<'a> Scene<'a> {
             version: Version::default(),
             head: None,
             follows_parents: true,
+            failed: &[],
             live: RefCell::default(),
             others: RefCell::default(),
             under_way: RefCell::default(),
@@ -83,13 +85,25 @@ impl<'a> Scene<'a> {
         Self { follows_parents: false, ..Self::head(world) }
     }
 
+    /// These apps have failed as a whole, perhaps on a file that is missing or no YAML. Each then still has a render,
+    /// which knows the files that were read so far and fails when asked for its objects.
+    pub fn with_failed(self, failed: &'a [AppId]) -> Self {
+        Self { failed, ..self }
+    }
+
     pub fn with(&'a self, overlay: Overlay) -> Self {
         self.at(Version { overlay, ..Version::default() })
     }
 
     pub fn at(&'a self, version: Version) -> Self {
         self.variations.set(self.variations.get() + 1);
-        Self { version, head: Some(self), follows_parents: self.follows_parents, ..Self::head(self.world) }
+        Self {
+            version,
+            head: Some(self),
+            follows_parents: self.follows_parents,
+            failed: self.failed,
+            ..Self::head(self.world)
+        }
     }
 
     /// How many versions of git have been looked at, this one included.
@@ -191,7 +205,11 @@ impl<'a> Scene<'a> {
         };
         let context =
             trace::Context { workspace: &workspace, config: holder.config, lookup: &lookup, cluster: holder.objects };
-        let plan = trace::plan(&app, &context)?;
+        let has_failed = live.as_ref().is_some_and(|live| self.failed.contains(&live.id));
+        let plan = match trace::plan(&app, &context) {
+            Err(refusal) if has_failed && refusal.code == Code::RenderFailed => trace::Plan::broken(&app, refusal),
+            plan => plan?,
+        };
         Ok(Rc::new(Render {
             app,
             live,

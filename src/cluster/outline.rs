@@ -1,5 +1,6 @@
 //! Nearly every workload is healthy, and is then never parsed in full.
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -11,7 +12,15 @@ use crate::model::Kind;
 struct Workload<'a> {
     #[serde(borrow)]
     metadata: Metadata<'a>,
+    #[serde(default)]
+    spec: Spec,
     status: Status<'a>,
+}
+
+#[derive(Deserialize, Default)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    workload_ref: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -54,13 +63,15 @@ struct Condition<'a> {
     reason: Option<&'a str>,
 }
 
-/// None unless it is a healthy Rollout or Deployment. `by_hand` leaves whole one that a person has changed.
+/// None unless it is a healthy Rollout or Deployment. `by_hand` leaves whole one that a person has changed,
+/// and one that names the object where such a change would show.
 pub fn of_healthy(kind: Kind, raw: &RawValue, by_hand: bool) -> Option<Value> {
     if !matches!(kind, Kind::ROLLOUT | Kind::DEPLOYMENT) {
         return None;
     }
-    let Workload { metadata, status } = serde_json::from_str(raw.get()).ok()?;
-    if by_hand && metadata.managed_fields.iter().any(|writer| detect::is_by_hand(writer.manager, writer.operation)) {
+    let Workload { metadata, spec, status } = serde_json::from_str(raw.get()).ok()?;
+    let is_changed = metadata.managed_fields.iter().any(|writer| detect::is_by_hand(writer.manager, writer.operation));
+    if by_hand && (is_changed || spec.workload_ref.is_some()) {
         return None;
     }
     let mut outline =

@@ -215,6 +215,16 @@ mod tests {
     }
 
     #[test]
+    fn a_healthy_rollout_keeps_the_reference_behind_which_it_may_be_undone() {
+        let metadata = json!({"name": "a", "namespace": "b", "uid": "c"});
+        let rollout =
+            json!({"metadata": metadata, "spec": {"workloadRef": {"name": "a"}}, "status": {"phase": "Healthy"}});
+        let kept =
+            [Keep::Outline, Keep::Suspects].map(|keep| slimmed(Kind::ROLLOUT, &rollout, keep)["spec"].is_object());
+        assert_eq!(kept, [false, true]);
+    }
+
+    #[test]
     fn a_web_metric_keeps_only_the_host_that_it_calls() {
         let web =
             json!({"url": "https://me:hunter2@{{args.to}}/a?key={{args.key}}", "headers": [{"value": "hunter2"}]});

@@ -5,11 +5,12 @@ use serde_json::Value;
 
 use super::detector::Detector;
 use super::read::{number, time};
+use super::stalled::{self, jobs};
 use super::undone::{self, Undo};
 use super::{Access, Context, Finding, Need, Progress, scrub, syncs};
 use crate::config::{Config, Include};
 use crate::model::text::code;
-use crate::model::{Command, Json, Kind, Object};
+use crate::model::{Command, Json, Kind, Object, ObjectRef};
 use crate::trace;
 
 /// An undo of one of these is that workload's own entry.
@@ -48,8 +49,9 @@ impl Detector for Applications {
         revisions(app.at("/status/sync")).join(" ")
     }
 
-    fn needs(&self, _: &Object, _: &Context, _: bool) -> Vec<Need> {
-        Vec::new()
+    fn needs(&self, app: &Object, context: &Context, _: bool) -> Vec<Need> {
+        let job = culprit(app).and_then(hook_job).filter(|_| context.includes(Include::Stalled) && !self.is_quiet(app));
+        job.map(|job| jobs::needs(&job, context)).unwrap_or_default()
     }
 
     fn examine(&self, app: &Object, context: &Context) -> Option<Finding> {
@@ -59,9 +61,9 @@ impl Detector for Applications {
         context.includes(Include::Stalled).then(|| failed_sync(app, context)).flatten()
     }
 
-    /// Tracing lists them already.
-    fn access(&self, _: &Config) -> Vec<Access> {
-        Vec::new()
+    /// Tracing lists the apps themselves.
+    fn access(&self, config: &Config) -> Vec<Access> {
+        stalled::access(config)
     }
 }
 
@@ -72,22 +74,35 @@ pub fn fails_the_sync(resource: &Value) -> bool {
     resource["status"] == "SyncFailed" || (has_failed && resource.text("/hookType").is_some_and(|it| it != "SyncFail"))
 }
 
+fn culprit(app: &Object) -> Option<&Value> {
+    app.items("/status/operationState/syncResult/resources").iter().find(|resource| fails_the_sync(resource))
+}
+
+fn hook_job(culprit: &Value) -> Option<ObjectRef> {
+    let has_run = culprit["kind"] == Kind::JOB.name && culprit["status"] != "SyncFailed";
+    let (namespace, name) = (culprit.text("/namespace").unwrap_or_default(), culprit.text("/name")?);
+    has_run.then(|| ObjectRef::new(Kind::JOB, namespace, name))
+}
+
 fn failed_sync(app: &Object, context: &Context) -> Option<Finding> {
     let operation = app.at("/status/operationState");
     let is_running = matches!(operation.text("/phase"), Some("Running" | "Terminating"));
     let detail = operation.text("/message").unwrap_or_default();
-    let culprit = operation.items("/syncResult/resources").iter().find(|resource| fails_the_sync(resource));
+    let culprit = culprit(app);
     if is_running && (culprit.is_none() || !retries_for_ever(operation)) {
         return Some(Finding::Live(Progress::default()));
     }
+    let is_synced = app.text("/status/sync/status") == Some("Synced");
     if detail.starts_with("Operation terminated") {
-        return Some(Finding::Unsettled("its last sync was stopped before it ended".into()));
+        // Once git declares what runs, no further sync replaces this operation.
+        return (!is_synced).then(|| Finding::Unsettled("its last sync was stopped before it ended".into()));
     }
     let culprit = culprit?;
     let hook = culprit.text("/hookType").filter(|_| culprit["status"] != "SyncFailed");
     // Nothing was applied, so a revert leaves Argo CD nothing to sync, and the failure stays its last operation.
-    if hook.is_none_or(|hook| hook == "PreSync") && app.text("/status/sync/status") == Some("Synced") {
-        return None;
+    if hook.is_none_or(|hook| hook == "PreSync") && is_synced {
+        let why = "git is back on what runs, but Argo CD still retries the sync of the failed commit";
+        return stopping(app).map(|command| Finding::NoRollback(format!("{why}; run {command}")));
     }
     let Some(good) = app.items("/status/history").last() else {
         return Some(Finding::NoRollback("its first sync failed, so there is no version to go back to".into()));
@@ -102,8 +117,14 @@ fn failed_sync(app: &Object, context: &Context) -> Option<Finding> {
     };
     let ended = time(operation, "/finishedAt").filter(|_| !is_running);
     let at = ended.or_else(|| time(operation, "/startedAt"))?;
-    let failure =
-        syncs::Failure { good: revisions(good), failed: revisions(&operation["syncResult"]), what, message, at };
+    let failure = syncs::Failure {
+        good: revisions(good),
+        failed: revisions(&operation["syncResult"]),
+        what,
+        message,
+        at,
+        job: hook_job(culprit),
+    };
     let mut finding = syncs::examine(app, failure, context);
     if let Finding::Failed(incident) = &mut finding {
         let merging = &mut incident.rollback.merging;
@@ -117,15 +138,19 @@ fn retries_for_ever(operation: &Value) -> bool {
     number(operation, "/operation/retry/limit").is_some_and(|limit| limit < 0)
 }
 
-/// A sync that retries keeps the commit that it began with, unless it is set to refresh.
-pub fn must_be_stopped(app: &Object) -> Option<String> {
+/// The command that stops a sync that retries. It keeps the commit that it began with, unless it is set to refresh.
+fn stopping(app: &Object) -> Option<Command> {
     let operation = app.at("/status/operationState");
     let is_retrying = operation["phase"] == "Running" && number(operation, "/retryCount") > Some(0);
-    (is_retrying && !operation.flag("/operation/retry/refresh")).then(|| {
+    (is_retrying && !operation.flag("/operation/retry/refresh"))
+        .then(|| Command::new(["argocd", "app", "terminate-op", &format!("{}/{}", app.namespace(), app.name())]))
+}
+
+pub fn must_be_stopped(app: &Object) -> Option<String> {
+    stopping(app).map(|command| {
         format!(
             "Argo CD is still retrying the sync of the failed commit, and takes up no other until that ends. Stop it \
-             after you merge: {}.",
-            Command::new(["argocd", "app", "terminate-op", &format!("{}/{}", app.namespace(), app.name())])
+             after you merge: {command}."
         )
     })
 }
@@ -194,7 +219,7 @@ fn undone_as_a_whole(app: &Object, context: &Context) -> Option<Finding> {
     }
     let AppRollback { undo, restored, abandoned } = rollback(app)?;
     Some(match syncs::change(&revisions(restored), &revisions(abandoned)) {
-        Ok(change) => undone::finding(app, change, undo, app, context),
+        Ok(change) => undone::finding(app, app, change, undo, app, context),
         Err(finding) => *finding,
     })
 }

@@ -1,11 +1,16 @@
-//! DaemonSets: an update has stalled when a pod of the new revision does not become ready, and holds the others up.
+//! DaemonSets: an update has stalled when a pod of the new revision does not become ready.
+
+use jiff::SignedDuration;
 
 use super::plain::Workload;
-use super::read::{self, number};
+use super::read::{self, condition, number, time};
 use super::revisions::{self, Revision};
 use super::stalled::{self, REVISION_HASH, Rolling, Update};
 use super::{Context, Finding, Need, Progress, warnings};
-use crate::model::{Kind, Object, Objects};
+use crate::model::{Json, Kind, Object, Objects};
+
+/// The kubelet waits at most five minutes before it restarts a container.
+const CRASH_CYCLE: SignedDuration = SignedDuration::from_mins(6);
 
 pub struct DaemonSets;
 
@@ -17,8 +22,10 @@ impl Workload for DaemonSets {
     const KIND: Kind = Kind::DAEMON_SET;
     const REVISIONS: Kind = Kind::CONTROLLER_REVISION;
 
+    /// Where all pods are replaced at once, as on a single node, every pod counts as updated however it does.
     fn is_complete(&self, set: &Object) -> bool {
-        count(set, "updatedNumberScheduled") >= count(set, "desiredNumberScheduled")
+        let wanted = count(set, "desiredNumberScheduled");
+        count(set, "updatedNumberScheduled") >= wanted && (wanted == 0 || number(set, "/status/numberReady") != Some(0))
     }
 
     fn may_have_stalled(&self, set: &Object) -> bool {
@@ -61,9 +68,11 @@ impl Rolling for DaemonSets {
             let pods = pods_of(old);
             [pods.iter().filter(|pod| stalled::is_ready(pod)).count(), pods.len()]
         };
-        // With no pod of an earlier revision, it is only short of pods for new nodes.
-        let old = earlier.iter().filter(|old| serving(old) > [0, 0]).max_by_key(serving).ok_or_else(live)?;
         let pods = pods_of(new);
+        let kept = earlier.iter().filter(|old| serving(old) > [0, 0]).max_by_key(serving);
+        // With no pod of an earlier revision, it may also be short of pods for new nodes, or have broken down later.
+        let has_never_worked = !pods.is_empty() && pods.iter().all(|pod| has_never_worked(pod, new, context));
+        let old = kept.or(earlier.first().filter(|_| has_never_worked)).ok_or_else(live)?;
         Ok(Update {
             subject: set,
             running: old.template.clone(),
@@ -73,8 +82,25 @@ impl Rolling for DaemonSets {
             maker: set,
             has_pods: false,
             detail: "",
-            warning: (serving(&old)[0] == 0).then(|| warnings::no_old_pod_is_ready(set)),
+            warning: match kept {
+                Some(old) => (serving(&old)[0] == 0).then(|| warnings::no_old_pod_is_ready(set)),
+                None => Some(warnings::no_old_pod_is_left(set)),
+            },
             merging: Vec::new(),
         })
     }
+}
+
+/// Whether the pod came with its revision, and has been unready or crashing from its start.
+fn has_never_worked(pod: &Object, revision: &Revision, context: &Context) -> bool {
+    let created = |object: &Object| time(object, "/metadata/creationTimestamp");
+    let Some((born, released)) = created(pod).zip(created(revision.holder)) else { return false };
+    let deadline = context.config.detect.deadline.signed();
+    let was_never_ready =
+        time(condition(pod, "Ready"), "/lastTransitionTime").is_none_or(|since| since.duration_since(born) <= deadline);
+    // A container with no readiness probe is ready for a moment after each restart.
+    let restarts = pod.items("/status/containerStatuses").iter().filter_map(|it| number(it, "/restartCount")).max();
+    let cycles = context.now.duration_since(born).as_secs() / CRASH_CYCLE.as_secs();
+    let has_always_crashed = restarts.is_some_and(|restarts| restarts > 0 && restarts >= cycles);
+    stalled::is_failing(pod) && born.duration_since(released) <= deadline && (was_never_ready || has_always_crashed)
 }

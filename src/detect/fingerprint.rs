@@ -8,7 +8,7 @@ use crate::model::{Change, Fingerprint, ObjectRef};
 pub fn of(cluster: &str, workload: &ObjectRef, change: &Change) -> Fingerprint {
     let mut failure = Vec::new();
     match change {
-        Change::Release { failed, .. } => {
+        Change::Release { failed, .. } | Change::Uninstalled { failed, .. } => {
             failure.push(format!("release {} {} {}", failed.chart, failed.chart_version, failed.config_digest));
         }
         // Any later commit fails the same way until one works, and must not count as another release.

@@ -72,15 +72,8 @@ impl Detector for Releases {
     fn blind_spot(&self, release: &Object, context: &Context) -> Option<String> {
         let remediation = release.at("/spec/upgrade/remediation");
         let remediates_last = remediation["remediateLastFailure"].as_bool().unwrap_or(retries(release) > 0);
-        if remediation["strategy"] == "uninstall" && retries(release) != 0 && !retries_on_failure(release) {
-            return Some(
-                "Flux uninstalls it after a failed upgrade, which erases the record of the release that worked.".into(),
-            );
-        }
-        let rolls_back = remediates_last
-            && retries(release) >= 0
-            && !retries_on_failure(release)
-            && remediation["strategy"] != "uninstall";
+        let rolls_back =
+            remediates_last && retries(release) >= 0 && !retries_on_failure(release) && !uninstalls(release);
         let why = context.leaves_stalled(release).filter(|_| !rolls_back)?;
         Some(format!("Flux is not set to end a failed upgrade of it with a rollback, and {why}."))
     }
@@ -132,6 +125,10 @@ pub fn retries(release: &Object) -> i64 {
 
 pub fn retries_on_failure(release: &Object) -> bool {
     release.text("/spec/upgrade/strategy/name") == Some("RetryOnFailure")
+}
+
+pub fn uninstalls(release: &Object) -> bool {
+    release.text("/spec/upgrade/remediation/strategy") == Some("uninstall") && !retries_on_failure(release)
 }
 
 pub fn corrects_drift(release: &Object) -> bool {

@@ -1,11 +1,16 @@
-//! Flux: a Kustomization that cannot apply a commit, or whose health checks fail on it.
+//! Flux: a Kustomization that cannot build or apply a commit, or whose health checks fail on it.
 
 use super::detector::Detector;
 use super::read::{self, condition, number, time};
+use super::stalled::{self, jobs};
 use super::{Access, Context, Finding, Need, Progress, kinds, scrub, syncs};
 use crate::config::{Config, Include};
-use crate::model::{Json, Kind, Object};
+use crate::model::text::code;
+use crate::model::{Json, Kind, Object, ObjectRef};
 use crate::trace;
+
+/// A build also rests on keys, on the cluster's variables and on remote bases, which can fail under any commit.
+const OUTSIDE_GIT: &[&str] = &["decrypt", "substitute from", "failed to run '", "git fetch", "Get \"http"];
 
 pub struct Kustomizations;
 
@@ -37,15 +42,16 @@ impl Detector for Kustomizations {
 
     fn has_failed(&self, app: &Object) -> bool {
         let reason = condition(app, "Ready").text("/reason");
-        !self.is_quiet(app) && matches!(reason, Some("ReconciliationFailed" | "HealthCheckFailed"))
+        !self.is_quiet(app) && matches!(reason, Some("BuildFailed" | "ReconciliationFailed" | "HealthCheckFailed"))
     }
 
     fn update(&self, app: &Object) -> String {
         app.text("/status/lastAttemptedRevision").unwrap_or_default().into()
     }
 
-    fn needs(&self, _: &Object, _: &Context, _: bool) -> Vec<Need> {
-        Vec::new()
+    fn needs(&self, app: &Object, context: &Context, _: bool) -> Vec<Need> {
+        let job = unhealthy_job(app).filter(|_| self.has_failed(app));
+        job.map(|job| jobs::needs(&job, context)).unwrap_or_default()
     }
 
     fn examine(&self, app: &Object, context: &Context) -> Option<Finding> {
@@ -59,10 +65,15 @@ impl Detector for Kustomizations {
             .or(Some(Finding::Live(Progress::default())))
     }
 
-    /// Tracing lists them already.
-    fn access(&self, _: &Config) -> Vec<Access> {
-        Vec::new()
+    /// Tracing lists the Kustomizations themselves.
+    fn access(&self, config: &Config) -> Vec<Access> {
+        stalled::access(config)
     }
+}
+
+fn unhealthy_job(app: &Object) -> Option<ObjectRef> {
+    let ready = Some(condition(app, "Ready")).filter(|ready| ready["reason"] == "HealthCheckFailed")?;
+    jobs::named_in(ready.text("/message")?)
 }
 
 /// None when a workload that the health check names answers for it.
@@ -88,11 +99,20 @@ fn failed(app: &Object, context: &Context) -> Option<Finding> {
     let at = first_tried
         .or_else(|| fetched.filter_map(|source| time(source, "/status/artifact/lastUpdateTime")).min())
         .or_else(|| time(ready, "/lastTransitionTime"))?;
-    let what = if is_unhealthy { "its health checks failed" } else { "its manifests could not be applied" };
+    let what = match ready.text("/reason") {
+        Some("HealthCheckFailed") => "its health checks failed",
+        Some("BuildFailed") if OUTSIDE_GIT.iter().any(|text| message.contains(text)) => {
+            let why = "its manifests could not be built, and the cause may lie outside git";
+            return Some(Finding::Unsettled(format!("{why}: {}", code(scrub(message)))));
+        }
+        Some("BuildFailed") => "its manifests could not be built",
+        _ => "its manifests could not be applied",
+    };
     let [good, failed] =
         [applied, attempted].map(|revision| vec![revision.rsplit_once("sha1:").map_or(revision, |(_, id)| id)]);
-    let mut finding =
-        syncs::examine(app, syncs::Failure { good, failed, what: what.into(), message: scrub(message), at }, context);
+    let failure =
+        syncs::Failure { good, failed, what: what.into(), message: scrub(message), at, job: unhealthy_job(app) };
+    let mut finding = syncs::examine(app, failure, context);
     if let (Finding::Failed(incident), true) = (&mut finding, app.flag("/spec/suspend")) {
         incident.rollback.merging.push("The Kustomization is suspended. Resume it after you merge.".into());
     }

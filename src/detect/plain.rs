@@ -82,7 +82,8 @@ impl<T: Workload> Detector for Plain<T> {
 
     fn examine(&self, workload: &Object, context: &Context) -> Option<Finding> {
         if self.may_be_undone(workload, context)
-            && let Some(finding) = undone::examine(workload, &self.0.revisions(workload, context.objects), context)
+            && let Some(finding) =
+                undone::examine(workload, workload, &self.0.revisions(workload, context.objects), context)
         {
             return Some(finding);
         }

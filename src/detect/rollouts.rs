@@ -49,8 +49,14 @@ impl Detector for Rollouts {
             }
         }
         needs.extend(undone::whole(rollout, context));
-        if !aborted && undone::is_suspect(rollout, context) {
-            needs.push(revisions::selected(Kind::REPLICA_SET, rollout));
+        // A pass lists every Deployment, but the second look before a write reads only the Rollout.
+        let names_a_deployment = matches!(workload_ref(rollout), Some(Ok((Kind::DEPLOYMENT, _))));
+        if context.includes(Include::Undone) && names_a_deployment && subject(rollout, context.objects).is_err() {
+            needs.extend(self.declared_needs(rollout));
+        }
+        if let Some(subject) = maybe_undone(rollout, context).filter(|_| !aborted) {
+            let has_selector = rollout.at("/spec/selector").is_object();
+            needs.push(revisions::selected(Kind::REPLICA_SET, if has_selector { rollout } else { subject }));
         }
         if may_have_stalled(rollout, context) {
             needs.extend(stalled::needs(self, rollout, context));
@@ -73,8 +79,8 @@ impl Detector for Rollouts {
         if rollout.flag("/status/abort") {
             return Some(aborted(rollout, context.objects, context.cluster).unwrap_or_else(Finding::Unprovable));
         }
-        if undone::is_suspect(rollout, context)
-            && let Some(finding) = undone::examine(rollout, &self.revisions(rollout, context.objects), context)
+        if let Some(subject) = maybe_undone(rollout, context)
+            && let Some(finding) = undone::examine(rollout, subject, &self.revisions(rollout, context.objects), context)
         {
             return Some(finding);
         }
@@ -134,6 +140,13 @@ fn by_hash(kind: Kind, rollout: &Object, hashes: &[&str]) -> Need {
 pub fn both_replica_sets(rollout: &Object) -> Need {
     let hashes = ["/status/currentPodHash", "/status/stableRS"].into_iter().filter_map(|pointer| rollout.text(pointer));
     by_hash(Kind::REPLICA_SET, rollout, &Vec::from_iter(hashes))
+}
+
+/// What declares its pods, if a person may have taken that back. An undo writes to the `workloadRef`.
+fn maybe_undone<'a>(rollout: &'a Object, context: &Context<'a>) -> Option<&'a Object> {
+    let subject = subject(rollout, context.objects).ok().filter(|subject| undone::is_suspect(subject, context))?;
+    let observed = number(rollout, "/status/workloadObservedGeneration");
+    (subject.is(Kind::ROLLOUT) || !read::is_ahead(subject, observed)).then_some(subject)
 }
 
 fn may_have_stalled(rollout: &Object, context: &Context) -> bool {

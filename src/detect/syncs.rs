@@ -2,9 +2,10 @@
 
 use jiff::Timestamp;
 
-use super::{Context, Finding, Incident, stalled};
+use super::stalled::{self, Fault, jobs};
+use super::{Context, Finding, Incident};
 use crate::model::text::code;
-use crate::model::{Cause, Change, CommitId, Ending, Object, Trigger};
+use crate::model::{Cause, Change, CommitId, Ending, Object, ObjectRef, Trigger};
 use crate::triage;
 
 pub struct Failure<'a> {
@@ -16,10 +17,12 @@ pub struct Failure<'a> {
     /// The controller's words, scrubbed.
     pub message: String,
     pub at: Timestamp,
+    /// The Job that failed it, if one did.
+    pub job: Option<ObjectRef>,
 }
 
 pub fn examine(app: &Object, failure: Failure, context: &Context) -> Finding {
-    let Failure { good, failed, what, message, at } = failure;
+    let Failure { good, failed, what, message, at, job } = failure;
     let summary = if message.is_empty() { what } else { format!("{what}: {}", code(&message)) };
     if triage::is_trouble_of_the_cluster(&message) {
         return Finding::Unsettled(format!("its sync failed through no fault of the release: {summary}"));
@@ -28,10 +31,18 @@ pub fn examine(app: &Object, failure: Failure, context: &Context) -> Finding {
         Ok(change) => change,
         Err(finding) => return *finding,
     };
+    let fault = job.and_then(|job| jobs::judge(&job, &message, context));
+    if let Some(Finding::Unsettled(why)) = fault.as_ref().and_then(Fault::acquittal) {
+        return Finding::Unsettled(format!("{summary}; {why}"));
+    }
     stalled::in_grace(at, &summary, context).unwrap_or_else(|| {
         let cause = Cause { trigger: Trigger::Sync, summary, detail: message, analysis: None };
         let mut incident = Incident::new(app, app, change, cause, at, context.cluster);
         incident.rollback.ending = Ending::Stalled;
+        incident.rollback.warnings.extend(fault.as_ref().and_then(Fault::doubt));
+        if let Some(Fault { summary, evidence, .. }) = fault {
+            incident.remarks = [vec![summary], evidence].concat();
+        }
         Finding::Failed(Box::new(incident))
     })
 }

@@ -44,8 +44,8 @@ pub fn was_changed_by_hand(workload: &Object, context: &Context) -> bool {
     context.owner(workload).ok().flatten().is_some_and(|app| by_hand(workload, &app).is_some())
 }
 
-/// None unless it is back on a template that it had before.
-pub fn examine(workload: &Object, revisions: &[Revision], context: &Context) -> Option<Finding> {
+/// None unless it is back on a template that it had before. `subject` declares the workload's pods.
+pub fn examine(workload: &Object, subject: &Object, revisions: &[Revision], context: &Context) -> Option<Finding> {
     let [current, previous, ..] = revisions else { return None };
     let created = |revision: &Revision| time(revision.holder, "/metadata/creationTimestamp");
     let is_reused =
@@ -59,12 +59,19 @@ pub fn examine(workload: &Object, revisions: &[Revision], context: &Context) -> 
         return None;
     }
     let change = Change::Template { running, failed, configs: Vec::new() };
-    Some(finding(workload, change, undo(workload, context)?, &context.owner(workload).ok()??, context))
+    Some(finding(workload, subject, change, undo(subject, context)?, &context.owner(subject).ok()??, context))
 }
 
-pub fn finding(workload: &Object, change: Change, undo: Undo, app: &Object, context: &Context) -> Finding {
+pub fn finding(
+    workload: &Object,
+    subject: &Object,
+    change: Change,
+    undo: Undo,
+    app: &Object,
+    context: &Context,
+) -> Finding {
     let cause = Cause { trigger: Trigger::Undo, summary: undo.summary, detail: String::new(), analysis: None };
-    let mut incident = Incident::new(workload, workload, change, cause, undo.at, context.cluster);
+    let mut incident = Incident::new(workload, subject, change, cause, undo.at, context.cluster);
     incident.rollback.ending = Ending::Undone;
     incident.rollback.merging = vec![reminder(app)];
     Finding::Failed(Box::new(incident))

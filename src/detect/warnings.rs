@@ -38,6 +38,15 @@ pub fn no_old_pod_is_left(workload: &Object) -> Warning {
     Warning::new(Concern::NoOldPodIsLeft, text).about([&workload.reference()])
 }
 
+pub fn uninstalled(release: &Object) -> Warning {
+    let text = format!(
+        "Flux uninstalled {} when its upgrade failed, so no pod of the earlier version is left. Merging installs that \
+         version afresh, and does not bring back data that the uninstall deleted.",
+        code(release.reference())
+    );
+    Warning::new(Concern::NoOldPodIsLeft, text).about([&release.reference()])
+}
+
 pub fn cause_unconfirmed(doubt: &str) -> Warning {
     Warning::new(Concern::CauseUnconfirmed, doubt)
 }

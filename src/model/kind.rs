@@ -24,6 +24,7 @@ impl Kind {
     pub const STATEFUL_SET: Kind = kind("apps", "v1", "StatefulSet", "statefulsets");
     pub const REPLICA_SET: Kind = kind("apps", "v1", "ReplicaSet", "replicasets");
     pub const CONTROLLER_REVISION: Kind = kind("apps", "v1", "ControllerRevision", "controllerrevisions");
+    pub const JOB: Kind = kind("batch", "v1", "Job", "jobs");
     pub const LEASE: Kind = kind("coordination.k8s.io", "v1", "Lease", "leases");
     pub const ROLLOUT: Kind = kind("argoproj.io", "v1alpha1", "Rollout", "rollouts");
     pub const ANALYSIS_RUN: Kind = kind("argoproj.io", "v1alpha1", "AnalysisRun", "analysisruns");

@@ -51,6 +51,8 @@ pub enum Change {
         /// running release. Where Helm did not roll back, those whose earlier template is not known are left out.
         workloads: Vec<Object>,
     },
+    /// Flux has uninstalled the release, and nothing records the version that worked.
+    Uninstalled { failed: Release, also_failed: Vec<Release> },
     /// What an Application or a Kustomization last deployed well, and what failed. Each has one revision for each
     /// source, in their order. A source that is no git repository has the same version on both sides.
     Revisions { good: Vec<CommitId>, failed: Vec<CommitId> },
@@ -75,7 +77,7 @@ impl Change {
     pub fn images(&self) -> Vec<ImageChange> {
         match self {
             Change::Template { running, failed, .. } => ImageChange::between(running, failed),
-            Change::Release { .. } | Change::Revisions { .. } => Vec::new(),
+            Change::Release { .. } | Change::Uninstalled { .. } | Change::Revisions { .. } => Vec::new(),
         }
     }
 }

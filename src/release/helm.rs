@@ -3,6 +3,8 @@
 //! A Secret in `valuesFrom` is part of that digest, so no commit has it. The release's live pods then say which
 //! commit fits best. They are never written to git: the Secret's values are in them.
 
+pub mod uninstalled;
+
 use serde_json::{Value, json};
 
 use super::pods::MOVED_ON;
@@ -248,7 +250,7 @@ impl Upgrade<'_> {
 
     fn unconfirmed(&self, what: &str) -> Warning {
         let text = format!(
-            "No commit has the digest of the values that Helm is running, so this {what}. Compare the rest with {}.",
+            "No commit has the digest of the values that last worked, so this {what}. Compare the rest with {}.",
             self.values_command()
         );
         Warning::new(Concern::ValuesUnconfirmed, text).about([&self.app.object.reference()])
@@ -267,7 +269,7 @@ impl Upgrade<'_> {
         }
         Refusal::new(
             Code::NoEditFound,
-            format!("no commit of {} has the chart and the values that are running", code(self.app.object.reference())),
+            format!("no commit of {} has the chart and the values that last worked", code(self.app.object.reference())),
             format!("Compare {} with git, and revert the difference by hand.", self.values_command()),
         )
     }

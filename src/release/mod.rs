@@ -100,6 +100,9 @@ impl Release {
             Change::Release { running, failed, workloads } => {
                 helm::Upgrade { app: head.world.app(cluster, subject), running, failed, workloads }.find(head)
             }
+            Change::Uninstalled { failed, also_failed } => {
+                helm::uninstalled::find(head, head.world.app(cluster, subject), failed, also_failed, rollback.at)
+            }
             Change::Revisions { good, failed } => revisions::find(head, head.world.app(cluster, subject), good, failed),
         }
     }

@@ -25,8 +25,10 @@ pub fn find(head: &Scene, app: App, good: &[CommitId], failed: &[CommitId]) -> R
             "Give a shallow checkout its history, raise `git.history_depth`, or revert by hand.",
         ));
     };
+    // An app that no longer builds is read only as far as the file that breaks it.
+    let mut inputs = super::inputs(&head.at(good.clone()), &apps)?;
+    inputs.extend(timeline.inputs());
     let mut history = timeline.history([good, bad], [0, 0])?;
-    let inputs = timeline.inputs();
     history.files.retain(|file| inputs.depends_on(file) || inputs.lists(file));
     for at in timeline.branches() {
         let paths: Vec<_> = history.files.iter().filter(|file| at.holds(file)).map(|file| file.path.clone()).collect();

@@ -79,6 +79,7 @@ pub(super) fn versions(images: &[ImageChange]) -> Option<(String, String)> {
 fn versions_of(change: &Change) -> Option<(String, String)> {
     match change {
         Change::Template { .. } => versions(&change.images()),
+        Change::Uninstalled { .. } => None,
         Change::Revisions { good, failed } => {
             let (good, failed) = good.iter().zip(failed).find(|(good, failed)| good != failed)?;
             Some((failed.short().into(), good.short().into()))

@@ -24,7 +24,7 @@ impl Mask {
                     secrets.learn_named(running, failed);
                     configs.iter().for_each(|config| secrets.learn_named(&config.running, &config.failed));
                 }
-                Change::Revisions { .. } => {}
+                Change::Revisions { .. } | Change::Uninstalled { .. } => {}
                 Change::Release { workloads, .. } => {
                     workloads.iter().filter_map(|one| one.pod_template()).for_each(|pod| secrets.learn_named(pod, pod));
                 }

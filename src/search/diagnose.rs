@@ -104,7 +104,8 @@ pub fn no_edit(head: &Scene, app: &App, wishes: &[Difference]) -> Result<Refusal
         return Ok(refusal);
     }
     let fields = wishes.iter().map(|wish| &wish.path).filter(|path| !path.0.is_empty());
-    let what = format!("no edit to the files of {} restores {}", code(app.object.reference()), list(fields));
+    let lost = if fields.clone().next().is_some() { list(fields) } else { "what it rendered before".into() };
+    let what = format!("no edit to the files of {} restores {lost}", code(app.object.reference()));
     Ok(match lineage.iter().find_map(|render| render.cut.clone()) {
         Some(cut) => Refusal { reason: format!("{what}, and what declares it is out of reach: {}", cut.reason), ..cut },
         None if !templates.is_empty() => Refusal::new(

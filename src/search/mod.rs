@@ -22,9 +22,9 @@ use std::collections::BTreeSet;
 
 use rayon::prelude::*;
 
+use crate::apps::{AppId, Scene, Surveys};
 pub use crate::apps::{Cluster, World};
-use crate::apps::{Scene, Surveys};
-use crate::model::{Code, Refusal, Rollback, contained};
+use crate::model::{self, Code, Refusal, Rollback, contained};
 use crate::prove::Proof;
 use draft::{Draft, Found};
 
@@ -45,10 +45,18 @@ pub enum Outcome {
     Refuse(Refusal, Option<Proof>),
 }
 
+/// The app, where a sync or an upgrade failed and not just the pods of one workload.
+fn failed_app(world: &World, cluster: usize, rollback: &Rollback) -> Option<AppId> {
+    let is_of_pods = matches!(rollback.change, model::Change::Template { .. });
+    (!is_of_pods).then(|| world.app(cluster, &rollback.subject).id)
+}
+
 /// Each rollback comes with the index of its cluster, and is in exactly one verdict. Blocks while the tools run.
 pub fn reverts(world: &World, rollbacks: &[(usize, Rollback)]) -> Vec<Verdict> {
-    let find =
-        |(cluster, rollback): &(usize, Rollback)| contained(|| draft::find(&Scene::head(*world), *cluster, rollback));
+    let find = |(cluster, rollback): &(usize, Rollback)| {
+        let failed = Vec::from_iter(failed_app(world, *cluster, rollback));
+        contained(|| draft::find(&Scene::head(*world).with_failed(&failed), *cluster, rollback))
+    };
     let found: Vec<_> = rollbacks.par_iter().map(find).collect();
     let (mut verdicts, mut drafts) = (Vec::new(), Vec::new());
     for (index, found) in found.into_iter().enumerate() {
@@ -65,7 +73,10 @@ pub fn reverts(world: &World, rollbacks: &[(usize, Rollback)]) -> Vec<Verdict> {
 
     let surveys = Surveys::default();
     let verdict = |members: &[&(usize, Draft)]| {
-        let (head, drafts): (_, Vec<_>) = (Scene::head(*world), members.iter().map(|(_, draft)| draft).collect());
+        let own = members.iter().map(|(index, _)| &rollbacks[*index]);
+        let failed: Vec<_> = own.filter_map(|(cluster, rollback)| failed_app(world, *cluster, rollback)).collect();
+        let head = Scene::head(*world).with_failed(&failed);
+        let drafts: Vec<_> = members.iter().map(|(_, draft)| draft).collect();
         let outcome = match contained(|| shared::prove(&head, &drafts, &surveys)) {
             Ok(proof) => Outcome::Revert(proof),
             Err(refusal) => {

@@ -49,9 +49,16 @@ pub(super) enum Source {
     Helm(helm::Release, flux::PostRenderers),
     Command(Place, Job),
     Applications(appset::Expansion),
+    Broken(Refusal),
 }
 
 impl Plan {
+    /// For an app whose files could not all be read.
+    pub fn broken(app: &Object, refusal: Refusal) -> Self {
+        let sources = vec![Source::Broken(refusal)];
+        Self { app: app.reference(), sources, namespace: String::new(), metadata: Value::Null, opaque: Vec::new() }
+    }
+
     /// What the GitOps controller would apply. For an ApplicationSet, its Applications.
     pub fn render(&self, renderer: &dyn Renderer) -> Result<Vec<Object>, Refusal> {
         let mut objects = Vec::new();
@@ -76,7 +83,7 @@ impl Plan {
     /// Whether two renders can differ at all.
     pub fn may_vary(&self) -> bool {
         self.sources.iter().any(|source| match source {
-            Source::Directory(..) | Source::Applications(_) => false,
+            Source::Directory(..) | Source::Applications(_) | Source::Broken(_) => false,
             Source::Kustomize(build, _) => build.releases().any(helm::Release::may_vary),
             Source::Helm(release, _) => release.may_vary(),
             Source::Command(..) => true,
@@ -90,7 +97,7 @@ impl Plan {
             Source::Kustomize(build, _) => Some(build.layout.clone()),
             Source::Helm(release, _) => Some(release.layout()),
             Source::Command(directory, _) => Some(Layout::Command { directory: directory.clone() }),
-            Source::Applications(_) => None,
+            Source::Applications(_) | Source::Broken(_) => None,
         };
         self.sources.iter().filter_map(layout).collect()
     }
@@ -110,6 +117,7 @@ impl Source {
             Source::Helm(release, steps) => steps.apply(release.run(renderer)?.objects()?, renderer),
             Source::Command(_, job) => renderer.run(job)?.objects(),
             Source::Applications(expansion) => expansion.render(renderer),
+            Source::Broken(refusal) => Err(refusal.clone()),
         }
     }
 }

@@ -47,7 +47,8 @@ The rules of src/cluster/permissions.rs; a test holds the two together. `workloa
 {{- if or $sets (and $stalled $releases) }}
 - {apiGroups: [apps], resources: [controllerrevisions], verbs: [list]}
 {{- end }}
-{{- if and $stalled (or $rollouts $releases .reads.Deployment $sets) }}
+{{- if and $stalled (or $rollouts $releases .reads.Deployment $sets .reads.Application .reads.Kustomization) }}
+- {apiGroups: [batch], resources: [jobs], verbs: [get]}
 - {apiGroups: [""], resources: [pods, events{{ if .everywhere }}, nodes{{ end }}], verbs: [list]}
 {{- end }}
 {{- if and .serve .reads.Application }}

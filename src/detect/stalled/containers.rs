@@ -74,7 +74,15 @@ fn of_container(status: &Value, events: &[Event], update: &Update, was_just_read
     let keeps_ending = waiting == Some("CrashLoopBackOff")
         || (ended.is_object() && !by_node && number(status, "/restartCount") > Some(0));
     let probe = events.iter().rfind(|event| event.reason == "Unhealthy");
-    if keeps_ending {
+    // A Job's container is not restarted. One that was injected is killed when the others end.
+    let is_run_once = update.failed["spec"]["restartPolicy"] == "Never" && container(&update.failed, name).is_some();
+    if let Some(exit_code) = number(ended, "/exitCode").filter(|code| *code != 0 && is_run_once && !by_node) {
+        let is_full = ended["reason"] == "OOMKilled";
+        saying(
+            Blame::Release,
+            &if is_full { "ran out of memory".into() } else { format!("exited with code {exit_code}") },
+        )
+    } else if keeps_ending {
         let how = match (ended.text("/reason"), number(ended, "/exitCode")) {
             (Some("OOMKilled"), _) => "keeps running out of memory".into(),
             _ if probe.is_some_and(|probe| !probe.message.starts_with("Readiness")) => {
@@ -84,7 +92,7 @@ fn of_container(status: &Value, events: &[Event], update: &Update, was_just_read
             _ => "keeps exiting".into(),
         };
         saying(Blame::Release, &how)
-    } else if !status.at("/state/running").is_object() {
+    } else if !status.at("/state/running").is_object() || is_run_once {
         None
     } else if status["started"] == false
         || update.failed.items("/spec/initContainers").iter().any(|it| it["name"] == name)
@@ -111,6 +119,10 @@ fn of_pull(name: &str, message: &str, events: &[Event], update: &Update) -> Faul
         || update.running.at("/spec/imagePullSecrets") != update.failed.at("/spec/imagePullSecrets");
     let (blame, what) = if says(OUTAGE) || (says(DENIED) && !is_elsewhere) {
         (Blame::Cluster, "the registry does not serve the image")
+    } else if says(DENIED) && update.running.is_null() {
+        let doubt =
+            "The registry refuses the image, and trueup has no earlier pod to tell whether the release caused that.";
+        (Blame::Likely(doubt), "the registry refuses the image")
     } else if says(DENIED) {
         (Blame::Release, "the release asks for an image in a way that the registry does not accept")
     } else if says(NO_SUCH_IMAGE) && old == new {
@@ -149,10 +161,11 @@ fn describe(pod: &Object, status: &Value) -> String {
     if let Some(exit_code) = number(last_end(status), "/exitCode") {
         let reason = last_end(status).text("/reason").map(|reason| format!(" ({})", code(reason))).unwrap_or_default();
         let restarts = match number(status, "/restartCount").unwrap_or(0) {
-            1 => "once".into(),
-            count => format!("{count} times"),
+            0 => String::new(),
+            1 => ", and has been restarted once".into(),
+            count => format!(", and has been restarted {count} times"),
         };
-        text += &format!(" It last exited with code {exit_code}{reason}, and has been restarted {restarts}.");
+        text += &format!(" It last exited with code {exit_code}{reason}{restarts}.");
     }
     text
 }

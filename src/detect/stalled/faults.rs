@@ -4,9 +4,9 @@ use jiff::SignedDuration;
 
 use super::{Update, containers, scheduling};
 use crate::detect::read::{self, condition};
-use crate::detect::{Context, Finding, Need, scrub};
+use crate::detect::{Context, Finding, Need, scrub, warnings};
 use crate::model::text::code;
-use crate::model::{Json, Kind, Object};
+use crate::model::{Json, Kind, Object, Warning};
 
 /// The most pods whose Events are read.
 const PODS_ASKED_ABOUT: usize = 3;
@@ -49,6 +49,10 @@ impl Fault {
             Blame::Likely(_) | Blame::Release => return None,
         };
         Some(Finding::Unsettled(format!("{verdict}: {}", self.summary)))
+    }
+
+    pub fn doubt(&self) -> Option<Warning> {
+        if let Blame::Likely(doubt) = self.blame { Some(warnings::cause_unconfirmed(doubt)) } else { None }
     }
 }
 

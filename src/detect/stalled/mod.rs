@@ -3,17 +3,18 @@
 
 mod containers;
 mod faults;
+pub mod jobs;
 pub mod release;
 mod scheduling;
+mod uninstalled;
 
-pub use faults::{is_failing, is_ready};
+pub use faults::{Fault, is_failing, is_ready};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use self::faults::Blame;
 use super::read::{self, later, time};
-use super::revisions::Revision;
-use super::{Access, Context, Finding, Incident, Need, Progress, Purpose, scrub, warnings};
+use super::revisions::{self, Revision};
+use super::{Access, Context, Finding, Incident, Need, Progress, Purpose, scrub};
 use crate::config::{Config, Include};
 use crate::model::{Cause, Change, Ending, Json, Kind, Object, Objects, Trigger, Warning};
 
@@ -35,6 +36,7 @@ pub trait Rolling {
 pub struct Update<'a> {
     /// What declares the pods.
     pub subject: &'a Object,
+    /// Null when there is no earlier template to compare with.
     pub running: Value,
     pub failed: Value,
     /// Those of the new template.
@@ -52,10 +54,29 @@ pub struct Update<'a> {
     pub merging: Vec<String>,
 }
 
+impl<'a> Update<'a> {
+    /// The pods that `maker` has, of a Job or of a workload that has had no other template.
+    fn first(subject: &'a Object, maker: &'a Object, context: &Context<'a>) -> Self {
+        Self {
+            subject,
+            running: Value::Null,
+            failed: maker.at("/spec/template").clone(),
+            pods: revisions::owned(Kind::POD, maker, context.objects).collect(),
+            maker,
+            has_pods: false,
+            overdue: None,
+            detail: "",
+            warning: None,
+            merging: Vec::new(),
+        }
+    }
+}
+
 pub fn access(config: &Config) -> Vec<Access> {
     let mut access = Vec::new();
     if config.detect.includes(Include::Stalled) {
         access.extend([Kind::POD, Kind::EVENT].map(|kind| Purpose::Explain.takes(&["list"], kind)));
+        access.push(Purpose::Explain.takes(&["get"], Kind::JOB));
         // A Role cannot grant it, and the verdict manages without.
         access.extend(config.cluster.namespaces.is_empty().then(|| Purpose::Explain.takes(&["list"], Kind::NODE)));
     }
@@ -88,6 +109,7 @@ pub fn examine(rolling: &dyn Rolling, workload: &Object, context: &Context) -> F
     if let Some(finding) = fault.acquittal().or_else(|| in_grace(at, &fault.summary, context)) {
         return finding;
     }
+    let doubt = fault.doubt();
     remarks.splice(..0, fault.evidence);
     let cause = Cause { trigger: Trigger::Pods, summary: fault.summary, detail: scrub(update.detail), analysis: None };
     let change = Change::Template { running: update.running, failed: update.failed, configs: Vec::new() };
@@ -95,10 +117,7 @@ pub fn examine(rolling: &dyn Rolling, workload: &Object, context: &Context) -> F
         Incident { remarks, ..Incident::new(workload, update.subject, change, cause, at, context.cluster) };
     incident.rollback.ending = Ending::Stalled;
     incident.rollback.merging = update.merging;
-    incident.rollback.warnings.extend(update.warning);
-    if let Blame::Likely(doubt) = fault.blame {
-        incident.rollback.warnings.push(warnings::cause_unconfirmed(doubt));
-    }
+    incident.rollback.warnings.extend(update.warning.into_iter().chain(doubt));
     Finding::Failed(Box::new(incident))
 }
 

@@ -3,12 +3,12 @@
 use serde_json::Value;
 
 use super::faults::{self, Blame, Fault};
-use super::{Update, in_grace};
+use super::{Update, in_grace, jobs, uninstalled};
 use crate::config::Include;
 use crate::detect::helm::{self, failure, version};
 use crate::detect::read::{self, condition, number, time};
 use crate::detect::{Context, Finding, Incident, Need, Progress, detector, is_quiet, scrub, undone, warnings};
-use crate::model::{Change, Code, Ending, Json, Kind, Object, Refusal, Trigger};
+use crate::model::{Change, Ending, Json, Kind, Object, Trigger, Warning};
 use crate::triage;
 
 /// How Helm says that it waited in vain. Its rate limiter often notices the deadline first.
@@ -28,18 +28,23 @@ fn failures(release: &Object) -> i64 {
     ["failures", "upgradeFailures"].iter().filter_map(|it| number(release, &format!("/status/{it}"))).max().unwrap_or(0)
 }
 
-/// Flux then rolls back after each attempt, which is a verdict, and the live pods are of either version by turns.
+/// Flux then rolls back after each attempt, which is a verdict. The live pods are of either version by turns, so they
+/// can only show trouble of the cluster.
 fn rolls_back_for_ever(release: &Object) -> bool {
-    helm::retries(release) < 0 && !helm::retries_on_failure(release)
+    helm::retries(release) < 0 && !helm::retries_on_failure(release) && !helm::uninstalls(release)
+}
+
+fn detail(release: &Object) -> &str {
+    failure(release).and_then(|failure| failure.text("/message")).unwrap_or_default()
 }
 
 pub fn needs(release: &Object, context: &Context) -> Vec<Need> {
-    let mut needs = Vec::new();
-    for workload in
-        helm::workloads(release, context.objects).iter().filter(|it| !is_quiet(it) && !rolls_back_for_ever(release))
-    {
+    let mut needs = Vec::from_iter(helm::uninstalls(release).then(|| Need::Events(release.reference())));
+    needs.extend(jobs::named_in(detail(release)).iter().flat_map(|job| jobs::needs(job, context)));
+    for workload in helm::workloads(release, context.objects).iter().filter(|it| is_unfinished(it)) {
         let rolling = detector(workload).and_then(|detector| detector.rolling());
-        needs.extend(rolling.into_iter().flat_map(|rolling| super::needs(rolling, workload, context)));
+        needs.extend(rolling.iter().flat_map(|rolling| rolling.update_needs(workload, context.objects)));
+        needs.extend(update(workload, context).iter().flat_map(faults::needs));
     }
     needs
 }
@@ -47,7 +52,7 @@ pub fn needs(release: &Object, context: &Context) -> Vec<Need> {
 /// None while Flux has not finished with the release.
 pub fn examine(release: &Object, context: &Context) -> Option<Finding> {
     let failure = failure(release)?;
-    let detail = failure.text("/message").unwrap_or_default();
+    let detail = detail(release);
     let history = helm::history(release);
     let has_stalled = condition(release, "Stalled")["status"] == "True";
     // A chart that does not render makes no release, so it uses up none of Flux's retries.
@@ -56,22 +61,31 @@ pub fn examine(release: &Object, context: &Context) -> Option<Finding> {
     if !(has_stalled || never_stalls) || condition(release, "Remediated")["reason"] == "RollbackFailed" {
         return None;
     }
+    let attempted = helm::attempted(release, history.first().copied().unwrap_or(&Value::Null))?;
     // A release that failed its test is deployed all the same.
-    let attempted = helm::attempted(release, history.first()?)?;
-    let is_good = |entry: &&&Value| {
+    let is_good = |entry: &&Value| {
         matches!(entry.text("/status"), Some("deployed" | "superseded"))
             && (failure["type"] != "TestSuccess" || version(entry).as_ref() != Some(&attempted))
     };
-    let Some(good) = history.iter().find(is_good) else { return Some(without_good_release(release)) };
-    let running = version(good)?;
+    let good = history.iter().position(is_good);
+    let was_upgraded = number(release, "/status/upgradeFailures") > Some(0);
+    let mut change = match good {
+        Some(good) => Change::Release { running: version(history[good])?, failed: attempted, workloads: Vec::new() },
+        None => match helm::uninstalls(release).then(|| uninstalled::change(release, attempted, context)) {
+            Some(change) if was_upgraded || matches!(change, Change::Release { .. }) => change,
+            _ => return Some(Finding::NoRollback("it has failed, and Flux records no version to go back to".into())),
+        },
+    };
+    let is_uninstalled = good.is_none() || condition(release, "Remediated")["reason"] == "UninstallSucceeded";
     let at = time(failure, "/lastTransitionTime")?;
     let mut cause = triage::explain(Trigger::Upgrade, scrub(detail), None);
 
     let live = helm::workloads(release, context.objects);
-    let is_untouched = std::ptr::eq(*good, history[0]);
     let mut pods = Pods::default();
     if rolls_back_for_ever(release) {
-    } else if is_untouched {
+        pods.fault = Pods::of(&live, detail, context).fault.filter(|fault| fault.blame == Blame::Cluster);
+        pods.merging.push("Until you merge, Flux keeps trying the upgrade and rolling it back.".into());
+    } else if good == Some(0) {
         pods.running = live;
     } else if let Some(changed) = live.iter().find(|workload| undone::was_changed_by_hand(workload, context)) {
         // That workload has the entry, if rollbacks by hand are included.
@@ -84,28 +98,29 @@ pub fn examine(release: &Object, context: &Context) -> Option<Finding> {
     } else {
         pods = Pods::of(&live, detail, context);
     }
-    if let Some(finding) = pods.fault.as_ref().and_then(Fault::acquittal) {
+    let fault = jobs::named_in(detail).and_then(|job| jobs::judge(&job, detail, context)).or(pods.fault);
+    if let Some(finding) = fault.as_ref().and_then(Fault::acquittal) {
         return Some(finding);
     }
-    if running == attempted && (pods.running.is_empty() || !helm::is_post_rendered(release)) {
-        let reason = "its upgrade to the same chart version and values failed, so there is no other version to declare";
-        return Some(Finding::NoRollback(reason.into()));
+    if let Change::Release { running, failed, workloads } = &mut change {
+        if running == failed && (pods.running.is_empty() || !helm::is_post_rendered(release)) {
+            let reason =
+                "its upgrade to the same chart version and values failed, so there is no other version to declare";
+            return Some(Finding::NoRollback(reason.into()));
+        }
+        *workloads = pods.running;
     }
     // Each new attempt can move the time of the failure, so a second failure ends the wait as well.
     if let Some(finding) = in_grace(at, &cause.summary, context).filter(|_| has_stalled || failures(release) < 2) {
         return Some(finding);
     }
     let mut remarks = Vec::new();
-    if let Some(fault) = pods.fault {
+    pods.warnings.extend(is_uninstalled.then(|| warnings::uninstalled(release)));
+    if let Some(fault) = fault {
         cause.summary = format!("the Helm upgrade failed, and {}", fault.summary);
+        pods.warnings.extend(fault.doubt());
         remarks = fault.evidence;
-        pods.warnings.extend(if let Blame::Likely(doubt) = fault.blame {
-            Some(warnings::cause_unconfirmed(doubt))
-        } else {
-            None
-        });
     }
-    let change = Change::Release { running, failed: attempted, workloads: pods.running };
     let mut incident = Incident { remarks, ..helm::incident(release, change, cause, at, context) };
     // Flux is trying again by itself.
     incident.restart = incident.restart.filter(|_| has_stalled);
@@ -115,16 +130,20 @@ pub fn examine(release: &Object, context: &Context) -> Option<Finding> {
     Some(Finding::Failed(Box::new(incident)))
 }
 
-fn without_good_release(release: &Object) -> Finding {
-    if number(release, "/status/upgradeFailures").unwrap_or(0) == 0 {
-        return Finding::NoRollback("its first install failed, so there is no version to go back to".into());
-    }
-    Finding::Unprovable(Refusal::new(
-        Code::MissingEvidence,
-        "its upgrade failed and Flux uninstalled it, which erased the record of the release that worked",
-        "Revert the release by hand now, since no earlier version is serving. With \
-         `upgrade.remediation.strategy: rollback`, Flux keeps that record.",
-    ))
+/// A new StatefulSet has one revision, and so no update to finish, however its pods do.
+fn is_unfinished(workload: &Object) -> bool {
+    let count = |pointer| number(workload, pointer).unwrap_or(0);
+    !is_quiet(workload)
+        || (workload.is(Kind::STATEFUL_SET) && count("/status/readyReplicas") < count("/status/replicas"))
+}
+
+fn update<'a>(workload: &'a Object, context: &Context<'a>) -> Option<Update<'a>> {
+    let rolling = detector(workload)?.rolling()?;
+    rolling.under_way(workload, context).ok().or_else(|| {
+        let [only] = &rolling.revisions(workload, context.objects)[..] else { return None };
+        let maker = if only.holder.is(Kind::REPLICA_SET) { only.holder } else { workload };
+        Some(Update::first(workload, maker, context))
+    })
 }
 
 /// What the workloads of a failed upgrade show.
@@ -134,16 +153,13 @@ struct Pods {
     running: Vec<Object>,
     /// None when the upgrade failed on something else than its pods.
     fault: Option<Fault>,
-    warnings: Vec<crate::model::Warning>,
+    warnings: Vec<Warning>,
     merging: Vec<String>,
 }
 
 impl Pods {
     fn of(live: &[Object], detail: &str, context: &Context) -> Self {
-        let unfinished = live.iter().filter(|workload| !is_quiet(workload));
-        let updates: Vec<Update> = unfinished
-            .filter_map(|workload| detector(workload)?.rolling()?.under_way(workload, context).ok())
-            .collect();
+        let updates: Vec<_> = live.iter().filter(|it| is_unfinished(it)).filter_map(|it| update(it, context)).collect();
         let mut pods = Self::default();
         let waited_for_pods = GAVE_UP_WAITING.iter().any(|text| detail.contains(text))
             && !["hook", "pre-upgrade", "post-upgrade", "Job/"].iter().any(|text| detail.contains(text));
@@ -151,7 +167,7 @@ impl Pods {
             let worst = updates.iter().map(|update| faults::judge(update, context)).max_by_key(|fault| fault.blame);
             pods.fault = worst.or_else(|| Some(without_updates(live)));
         }
-        for update in updates {
+        for update in updates.into_iter().filter(|update| !update.running.is_null()) {
             let mut workload = update.subject.clone();
             workload.value_mut()["spec"]["template"] = update.running;
             pods.running.push(workload);

@@ -404,8 +404,7 @@ fn a_release_with_no_remediation_answers_for_its_pods_and_is_judged_by_them() {
     assert!(restart.is_some() && rollback.cause.summary.contains("keeps exiting"));
     assert!(matches!(findings_at(&story, 1)[0], Finding::Pending { .. }));
 
-    story[POD]["status"] =
-        json!({"conditions": [{"type": "PodScheduled", "status": "False", "message": "Too many pods"}]});
+    story[POD]["status"] = unschedulable_pod();
     assert_outcome(&story, "skip", "no room");
     story[WORKLOAD]["status"]["conditions"] = json!([]);
     assert_outcome(&story, "skip", "have finished their updates since");
@@ -437,16 +436,107 @@ fn a_release_that_flux_never_gives_up_on_counts_too() {
         let incident = failure(&unstalled(change));
         assert_eq!((incident.rollback.fingerprint, incident.restart), (failure(&release()).rollback.fingerprint, None));
     }
+    let mut crowded = unstalled(upgrade(json!({"remediation": {"retries": -1}})));
+    crowded[POD]["status"] = unschedulable_pod();
+    assert_outcome(&crowded, "skip", "no room");
     assert_eq!(listed(&unstalled(upgrade(json!({"remediation": {"retries": 3}})))), None, "Flux has tries left");
 }
 
-#[test]
-fn a_release_with_no_good_entry_has_nothing_to_go_back_to() {
+/// Flux uninstalled the release, and its one attempt to install it again failed too.
+fn reinstalled() -> Vec<Value> {
     let mut story = release();
     story[APP]["status"]["history"].as_array_mut().unwrap().pop();
-    assert_outcome(&story, "refuse", "uninstalled");
-    merge(&mut story[APP]["status"], json!({"upgradeFailures": null, "failures": 1}));
-    assert_outcome(&story, "skip", "first install");
+    story[APP]["spec"]["upgrade"] = json!({"remediation": {"retries": 1, "strategy": "uninstall"}});
+    story[OLD] = json!({});
+    story[NEW]["metadata"]["annotations"]["deployment.kubernetes.io/revision"] = "1".into();
+    story[WORKLOAD]["metadata"]["annotations"]["deployment.kubernetes.io/revision"] = "1".into();
+    story
+}
+
+#[test]
+fn a_release_that_never_worked_has_nothing_to_go_back_to() {
+    let (mut first_install, mut upgraded_since) = (reinstalled(), reinstalled());
+    merge(&mut first_install[APP]["status"], json!({"upgradeFailures": null, "failures": 1}));
+    upgraded_since[APP]["spec"]["upgrade"] = Value::Null;
+    for story in [first_install, upgraded_since] {
+        assert_outcome(&story, "skip", "no version to go back to");
+    }
+}
+
+#[test]
+fn a_release_that_flux_uninstalled_is_judged_by_its_new_pods() {
+    let mut story = reinstalled();
+    assert_outcome(&story, "revert no-old-pod-is-left:", "keeps exiting");
+    assert_eq!(failure(&story).rollback.fingerprint, failure(&release()).rollback.fingerprint);
+    story[POD]["status"] = unschedulable_pod();
+    assert_outcome(&story, "skip", "no room");
+
+    let mut of_a_set = set("StatefulSet");
+    for field in ["labels", "annotations"] {
+        of_a_set[WORKLOAD]["metadata"][field] = story[WORKLOAD]["metadata"][field].clone();
+    }
+    merge(&mut of_a_set[WORKLOAD]["status"], json!({"currentRevision": "2", "updatedReplicas": 2, "readyReplicas": 0}));
+    (of_a_set[APP], of_a_set[OLD]) = (story[APP].clone(), json!({}));
+    of_a_set.pop();
+    assert_outcome(&of_a_set, "revert no-old-pod-is-left:", "keeps exiting");
+}
+
+fn unschedulable_pod() -> Value {
+    json!({"conditions": [{"type": "PodScheduled", "status": "False", "message": "Too many pods"}]})
+}
+
+#[test]
+fn events_say_which_version_worked_before_flux_uninstalled_it() {
+    let mut story = reinstalled();
+    let mut change_after = |reason: &str, version: &str, minutes| {
+        let mut event = event(&story[APP], &format!("{reason}-{version}"), reason, "", later(minutes));
+        event["metadata"]["annotations"] =
+            json!({"helm.toolkit.fluxcd.io/revision": version, "helm.toolkit.fluxcd.io/token": "sha256:aa"});
+        story.push(event);
+        failure(&story).rollback.change
+    };
+    change_after("UpgradeSucceeded", "1.9.1", -20);
+    let change = change_after("TestFailed", "1.9.1", -19);
+    assert!(matches!(change, Change::Uninstalled { also_failed, .. } if also_failed[0].chart_version == "1.9.1"));
+    change_after("UpgradeSucceeded", "1.9.0", -30);
+    let change = change_after("InstallSucceeded", "1.8.0", -40);
+    assert!(matches!(change, Change::Release { running, .. } if running.chart_version == "1.9.0"));
+}
+
+#[test]
+fn a_helm_hook_is_judged_by_its_pods() {
+    let mut story = release();
+    story[APP]["status"]["conditions"][2]["message"] =
+        "pre-upgrade hooks failed: timeout waiting for: [Job/shop/migrate status: 'InProgress']".into();
+    assert_outcome(&story, "revert cause-unconfirmed:", "did not finish in time");
+    story.extend(job(json!({}), unschedulable_pod()));
+    assert_outcome(&story, "skip", "no room");
+}
+
+/// The Job `migrate` with this condition, and its pod.
+pub fn job(condition: Value, status: Value) -> [Value; 2] {
+    let mut rest = json!({"spec": {"template": template(FAILED)}, "status": {"conditions": [condition]}});
+    rest["spec"]["template"]["spec"]["restartPolicy"] = "Never".into();
+    let job = objects::object("batch/v1", "Job", "shop", "migrate", rest);
+    [pod(&job, "migrate-a", json!({}), status), job]
+}
+
+#[test]
+fn a_daemon_set_that_replaced_all_its_pods_counts_if_they_never_worked() {
+    let story = |released: i64, unready: i64, restarts: u32| {
+        let mut story = set("DaemonSet");
+        story.pop();
+        merge(&mut story[WORKLOAD]["status"], json!({"desiredNumberScheduled": 1, "numberReady": 0}));
+        story[NEW]["metadata"]["creationTimestamp"] = json!(later(released));
+        let ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": later(unready)});
+        story[POD]["status"]["conditions"] = json!([ready]);
+        story[POD]["status"]["containerStatuses"][0]["restartCount"] = restarts.into();
+        story
+    };
+    assert_outcome(&story(-10, -10, 3), "revert no-old-pod-is-left:", "keeps exiting");
+    assert_outcome(&story(-10, 58, 18), "revert no-old-pod-is-left:", "keeps exiting");
+    assert_eq!(listed(&story(-10, 50, 5)), None, "it ran well for an hour");
+    assert_eq!(listed(&story(-600, -10, 18)), None, "its node was replaced long after the release");
 }
 
 #[test]

@@ -23,7 +23,7 @@ fn application(resource: Value, operation: Value) -> Vec<Value> {
 }
 
 fn hook() -> Value {
-    json!({"kind": "Job", "name": "migrate", "hookType": "PreSync", "hookPhase": "Failed", "message": "backoff limit"})
+    json!({"kind": "Job", "namespace": "shop", "name": "migrate", "hookType": "PreSync", "hookPhase": "Failed", "message": "backoff limit"})
 }
 
 fn rejected(kind: &str, message: &str) -> Value {
@@ -44,6 +44,28 @@ fn a_failed_hook_or_manifest_names_both_revisions() {
 }
 
 #[test]
+fn a_hook_is_judged_by_its_pods() {
+    let failed = |reason: &str| json!({"type": "Failed", "status": "True", "reason": reason});
+    let container = |state: Value| json!({"containerStatuses": [{"name": "cart", "ready": false, "state": state}]});
+    let pulling = |message: &str| container(json!({"waiting": {"reason": "ErrImagePull", "message": message}}));
+    let exited = container(json!({"terminated": {"reason": "Error", "exitCode": 4}}));
+    let story = |condition, status| [application(hook(), json!({})), job(condition, status).into()].concat();
+    let remarks = failure(&story(failed("BackoffLimitExceeded"), exited)).remarks;
+    assert!(remarks[0].ends_with("exited with code 4") && remarks[1].ends_with("code 4 (`Error`)."), "{remarks:?}");
+    for (condition, status, start, words) in [
+        (failed("BackoffLimitExceeded"), json!({"phase": "Failed", "reason": "Evicted"}), "skip", "no fault"),
+        (failed("BackoffLimitExceeded"), json!({}), "revert:", ""),
+        (failed("DeadlineExceeded"), json!({}), "revert cause-unconfirmed:", ""),
+        (failed("DeadlineExceeded"), pulling("503 Service Unavailable"), "skip", "registry"),
+        (failed("DeadlineExceeded"), pulling("manifest unknown"), "revert:", ""),
+        (failed("DeadlineExceeded"), pulling("401 Unauthorized"), "revert cause-unconfirmed:", ""),
+        (json!({}), container(json!({"running": {}})), "skip", "still running"),
+    ] {
+        assert_outcome(&story(condition, status), start, words);
+    }
+}
+
+#[test]
 fn a_later_commit_that_fails_too_is_the_same_failure() {
     let [first, second] =
         ['b', 'c'].map(|it| failure(&application(hook(), json!({"syncResult": {"revision": commit(it)}}))));
@@ -54,6 +76,9 @@ fn a_later_commit_that_fails_too_is_the_same_failure() {
 fn a_sync_that_retries_counts_only_if_it_never_ends_and_must_then_be_stopped() {
     let retrying = |limit: i32| json!({"phase": "Running", "operation": {"retry": {"limit": limit}}});
     assert_eq!(listed(&application(hook(), retrying(9))), None);
+    let mut merged = application(hook(), retrying(-1));
+    merged[0]["status"]["sync"]["status"] = "Synced".into();
+    assert_outcome(&merged, "skip", "run `argocd app terminate-op argocd/shop`");
     let mut of_a_rollout = aborted().objects();
     of_a_rollout[APP] = application(json!({"kind": "Rollout", "hookPhase": "Failed"}), retrying(-1)).remove(0);
     for story in [application(hook(), retrying(-1)), of_a_rollout] {
@@ -76,6 +101,7 @@ fn a_sync_that_says_nothing_against_a_commit_is_not_reverted() {
     }
     for change in [
         json!({"status": {"sync": {"status": "Synced"}}}),
+        json!({"status": {"sync": {"status": "Synced"}, "operationState": {"message": "Operation terminated"}}}),
         json!({"spec": {"destination": {"server": "https://other"}}}),
     ] {
         let mut story = application(hook(), json!({}));
@@ -113,6 +139,10 @@ fn a_kustomization_fails_from_its_first_attempt_unless_a_workload_answers_for_it
             "nothing",
         ),
         ("ReconciliationFailed", "dry-run failed (InternalError): failed calling webhook", "skip"),
+        ("BuildFailed", "kustomize build failed: accumulating resources: till.yaml: no such file", "revert:"),
+        ("BuildFailed", "decryption failed for 'Secret/keys': cannot get sops data key", "skip"),
+        ("BuildFailed", "post build failed for 'cart': substitute from 'ConfigMap/versions' error", "skip"),
+        ("BuildFailed", "kustomize build failed: failed to run '/usr/bin/git fetch --depth=1'", "skip"),
         ("DependencyNotReady", "dependency 'flux-system/base' is not ready", "nothing"),
     ] {
         assert_outcome(&kustomization(reason, message), start, "");

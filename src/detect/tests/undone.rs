@@ -61,7 +61,22 @@ fn a_rollout_that_was_undone_keeps_the_fingerprint_of_its_abort() {
     story.rollout["metadata"]["managedFields"] = written("kubectl-argo-rollouts", 0, json!({"f:spec": {}}));
     story.application["status"]["resources"][0]["status"] = "OutOfSync".into();
     assert_eq!(finding(&story.objects()), None);
-    assert_eq!(failure(&story.objects()).rollback.fingerprint, incident(&aborted().objects()).rollback.fingerprint);
+    let fingerprint = incident(&aborted().objects()).rollback.fingerprint;
+    assert_eq!(failure(&story.objects()).rollback.fingerprint, fingerprint);
+
+    // Behind a `workloadRef`, the undo writes to the Deployment.
+    let mut behind = story.objects();
+    let mut holder = by_kubectl().swap_remove(WORKLOAD);
+    holder["status"] = json!({});
+    behind[APP] = by_kubectl().swap_remove(APP);
+    behind[WORKLOAD]["spec"] = json!({"workloadRef": {"kind": "Deployment", "name": "cart"}});
+    behind[WORKLOAD]["metadata"]["managedFields"] = Value::Null;
+    let (alone, config) = (behind.iter().cloned().map(Object::new).collect(), including());
+    let needs = Context::new(&alone, "prod", &config, AT).needs(&Object::new(behind[WORKLOAD].clone()), false);
+    assert_eq!(needs, [Need::named(crate::model::Kind::DEPLOYMENT, "shop", "cart")]);
+    behind.push(holder);
+    let rollback = failure(&behind).rollback;
+    assert_eq!((rollback.subject.kind(), rollback.fingerprint), ("Deployment", fingerprint));
 }
 
 #[test]

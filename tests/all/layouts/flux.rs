@@ -181,6 +181,57 @@ fn a_helm_rollback_gets_its_values_back_but_keeps_a_replica_count() {
 }
 
 #[test]
+fn a_release_that_flux_uninstalled_goes_back_to_what_git_declared_before_with_a_warning() {
+    if !available(&["helm", "kustomize"]) {
+        return;
+    }
+    let plan = |values: &str, minutes_later: i64| {
+        let mut objects =
+            upgraded(json!({"kind": "Deployment", "env": {"POOL": 3}}), ("0.1.0", ""), ("0.1.0", "other"));
+        objects.pop();
+        let release = objects.last_mut().unwrap();
+        release["spec"]["upgrade"] = json!({"remediation": {"strategy": "uninstall"}});
+        release["status"]["history"] = json!([]);
+        release["status"]["conditions"].as_array_mut().unwrap().pop();
+        release["status"]["conditions"][2]["lastTransitionTime"] = json!(minutes_ago(-minutes_later));
+        release["status"]["conditions"][2]["message"] = "Helm install failed".into();
+        // With no `Stalled`, a second failure ends the grace period.
+        release["status"]["conditions"].as_array_mut().unwrap().remove(0);
+        release["spec"]["upgrade"]["remediation"]["retries"] = (-1).into();
+        let story = Story::helm(&[]).config("detect: {include: [stalled]}");
+        story.file("prod/cart.yaml", &format!("{RELEASE}    env: {{POOL: {values}}}\n")).plan_for(objects)
+    };
+    plan("<<1|3>>", 0).reverts().warns(&[("values-unconfirmed", "ran well"), ("no-old-pod-is-left", "uninstalled")]);
+    plan("<<1|3>>", 3000).refuses("missing-evidence", "in the day before");
+    plan("3", 0).refuses("missing-evidence", "no earlier version");
+    plan("<<3|4>>", 0).skips();
+}
+
+#[test]
+fn a_kustomization_that_does_not_build_gets_its_files_back() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    for (list, manifest) in [
+        ("resources:\n  - cart.yaml\n<<|  - till.yaml\n>>", RUNNING),
+        ("resources:\n  - <<cart|kart>>.yaml\n", BUMPED_IMAGE),
+        ("resources: [cart.yaml<<]|>>\n", RUNNING),
+        ("resources: [cart.yaml]\n", "<<cart|[cart>>"),
+    ] {
+        let story = Story::plain(&deployment(manifest)).file("prod/kustomization.yaml", list);
+        let planned = story.config("detect: {include: [stalled]}").plan_after(|repo| {
+            let [good, failed] = ["HEAD~2", "HEAD~1"].map(|it| format!("main@sha1:{}", repo.git(&["rev-parse", it])));
+            let ready = json!({"type": "Ready", "status": "False", "reason": "BuildFailed", "lastTransitionTime": minutes_ago(10)});
+            let mut objects = synced("apps", json!({"path": "./prod"}), &mut []);
+            objects[0]["status"] =
+                json!({"lastAppliedRevision": good, "lastAttemptedRevision": failed, "conditions": [ready]});
+            objects
+        });
+        planned.reverts().warns(&[]);
+    }
+}
+
+#[test]
 fn an_image_that_the_cluster_rewrote_is_not_written_to_git() {
     if !available(&["helm", "kustomize"]) {
         return;

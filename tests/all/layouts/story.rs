@@ -147,7 +147,13 @@ impl Story {
     }
 
     pub fn plan_for(self, objects: Vec<Value>) -> Planned {
-        self.commit(objects);
+        self.plan_after(|_| objects)
+    }
+
+    /// For objects that name the history's commits.
+    pub fn plan_after(self, objects: impl FnOnce(&Repo) -> Vec<Value>) -> Planned {
+        self.commit(Vec::new());
+        self.write_snapshot(&objects(&self.repo));
         let output = self.run(&["plan", "--write", "--output", "json"]);
         let pass: Value = serde_json::from_slice(&output.stdout)
             .unwrap_or_else(|_| panic!("no JSON: {}", String::from_utf8_lossy(&output.stderr)));
@@ -173,8 +179,12 @@ impl Story {
             self.repo.git(&["reflog", "expire", "--expire=now", "--all"]);
             self.repo.git(&["gc", "--quiet", "--prune=now"]);
         }
-        self.repo.write(".git/snapshot.json", json!({"kind": "List", "items": objects}).to_string());
+        self.write_snapshot(&objects);
         self.repo.write(".git/trueup.yaml", &self.config);
+    }
+
+    fn write_snapshot(&self, objects: &[Value]) {
+        self.repo.write(".git/snapshot.json", json!({"kind": "List", "items": objects}).to_string());
     }
 }
 
