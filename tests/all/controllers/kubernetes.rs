@@ -1,44 +1,21 @@
 //! Plain workloads under the real kube-controller-manager, from a bad commit to a finished rollout.
 
-use std::process::Command;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 
+use super::nodes;
 use super::stage::Stage;
+use crate::support::cluster::Kube;
 use crate::support::cluster::objects::{FAILED, RUNNING, object};
-use crate::support::cluster::{Kube, PROGRAMS, path};
 use crate::support::forge::{Forge, PullView};
 use crate::support::tools;
-
-const MANAGER: &str = "kube-controller-manager";
 
 /// The controllers act in every namespace, so these tests share a server that no other test uses.
 fn cluster() -> &'static Kube {
     static KUBE: OnceLock<Kube> = OnceLock::new();
-    KUBE.get_or_init(|| {
-        let kube = Kube::start();
-        let flags = format!(
-            "--kubeconfig={}
-            --controllers=deployment,replicaset,statefulset,daemonset,serviceaccount
-            --secure-port=0
-            --leader-elect=false",
-            kube.kubeconfig("default").display()
-        );
-        kube.run_beside(MANAGER, &flags);
-        // trueup runs with what its chart grants, and no more.
-        let mut helm = Command::new("helm");
-        helm.args(["install", "trueup", concat!(env!("CARGO_MANIFEST_DIR"), "/config/chart"), "-n", "trueup"]);
-        helm.args(["--set", "config.detect.include={stalled,undone}"]);
-        let output = helm.env("KUBECONFIG", kube.kubeconfig("trueup")).env("HOME", kube.home()).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        for name in ["a", "b"] {
-            let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}});
-            kube.create(&node);
-            kube.patch(&node, json!({"spec": {"taints": null}}));
-        }
-        kube
-    })
+    KUBE.get_or_init(|| nodes::start("deployment,replicaset,statefulset,daemonset,serviceaccount"))
 }
 
 struct Play {
@@ -51,8 +28,8 @@ struct Play {
 impl Play {
     /// The good version has been rolled out, and the failed one is released.
     fn new(kind: &'static str, namespace: &'static str, crashes: bool) -> Option<Self> {
-        let forge = Forge::gitea().filter(|_| tools::available(&[PROGRAMS, &[MANAGER, "kubectl", "helm"]].concat()))?;
-        let mut play = Self { stage: Stage::on(cluster(), forge, MANAGER.into(), namespace, &[]), kind, crashes };
+        let forge = Forge::gitea().filter(|_| tools::available(nodes::PROGRAMS))?;
+        let mut play = Self { stage: Stage::on(cluster(), forge, PathBuf::new(), namespace, &[]), kind, crashes };
         play.stage.kubeconfig = cluster().kubeconfig_as("trueup", "trueup");
         play.stage.release(&play.manifest(RUNNING));
         play.until_all_run(RUNNING);
@@ -90,28 +67,8 @@ spec:
     /// Gives each new pod the status that a kubelet would, and returns them all.
     fn run_pods(&self) -> Vec<Value> {
         let pods = self.stage.kube.list("v1", "Pod", self.stage.namespace);
-        for pod in pods.iter().filter(|pod| pod["status"]["phase"] == "Pending") {
-            let image = &pod["spec"]["containers"][0]["image"];
-            let ready = !(self.crashes && image == FAILED);
-            let mut container = json!({"name": "cart", "image": image, "imageID": "", "ready": ready, "restartCount": 0, "state": {"running": {}}});
-            if !ready {
-                container["state"] = json!({"waiting": {"reason": "CrashLoopBackOff"}});
-                container["lastState"] =
-                    json!({"terminated": {"reason": "Error", "exitCode": 3, "message": "from-the-log"}});
-                container["restartCount"] = 4.into();
-            }
-            let condition = json!({"type": "Ready", "status": if ready { "True" } else { "False" }});
-            let status = json!({"phase": "Running", "conditions": [condition], "containerStatuses": [container]});
-            self.stage.kube.call("PATCH", &format!("{}/status", path(pod)), &json!({"status": status}));
-        }
+        pods.iter().for_each(|pod| nodes::run_pod(self.stage.kube, pod, self.crashes));
         pods
-    }
-
-    fn kubectl(&self, arguments: &[&str]) -> bool {
-        let mut command = Command::new("kubectl");
-        let kube = self.stage.kube;
-        command.args(arguments).env("KUBECONFIG", kube.kubeconfig(self.stage.namespace)).env("HOME", kube.home());
-        command.output().unwrap().status.success()
     }
 
     fn until_all_run(&self, image: &str) {
@@ -165,7 +122,7 @@ fn a_stateful_set_recovers_once_its_stuck_pod_is_deleted_as_the_pull_request_say
     let command = "kubectl delete pod cart-1 -n real-stateful-set";
     assert!(play.until_reverted("stalled").body.contains(command));
     tools::until("the reminder", || play.pass("stalled")["reason"].as_str()?.contains(command).then_some(()));
-    assert!(play.kubectl(&command.split(' ').skip(1).collect::<Vec<_>>()));
+    play.stage.kubectl(&command.split(' ').skip(1).collect::<Vec<_>>());
     play.finish("stalled");
 }
 
@@ -174,7 +131,7 @@ fn an_undo_with_kubectl_is_brought_to_git() {
     let Some(play) = Play::new("Deployment", "real-undo", false) else { return };
     play.until_all_run(FAILED);
     assert_eq!(play.pass("undone"), Value::Null);
-    assert!(play.kubectl(&["rollout", "undo", "deployment/cart"]));
+    play.stage.kubectl(&["rollout", "undo", "deployment/cart"]);
     play.until_all_run(RUNNING);
     let app = object("argoproj.io/v1alpha1", "Application", "argocd", "real-undo", json!({}));
     let set_sync = |status: &str| {

@@ -35,8 +35,8 @@ pub struct Stage {
     program: PathBuf,
     controller: Option<Server>,
     metrics: Arc<Mutex<VecDeque<Metric>>>,
-    repo: Hosted,
-    forge: Forge,
+    pub repo: Hosted,
+    pub forge: Forge,
     home: TempDir,
 }
 
@@ -118,18 +118,32 @@ impl Stage {
 
     /// One `trueup run`, which must be complete. It gives the workload's entry, or null.
     pub fn run(&self, flags: &[&str]) -> Value {
+        self.entries(flags)[0].clone()
+    }
+
+    /// The same, with every entry.
+    pub fn entries(&self, flags: &[&str]) -> Value {
         let output = Command::new(env!("CARGO_BIN_EXE_trueup"))
             .args(["run", "--output", "json", "--namespace", self.namespace])
             .args(self.forge.flags())
             .args(flags)
             .env_clear()
             .envs([("HOME", self.home.path()), ("KUBECONFIG", &self.kubeconfig)])
+            .env("PATH", std::env::var_os("PATH").unwrap())
             .env("TRUEUP_TOKEN", &self.forge.token)
             .output()
             .unwrap();
         let (result, log) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
         assert!(output.status.success(), "{result}\n{log}");
-        serde_json::from_str::<Value>(&result).unwrap()["rollbacks"][0].clone()
+        serde_json::from_str::<Value>(&result).unwrap()["rollbacks"].take()
+    }
+
+    /// As the administrator, and it must succeed.
+    pub fn kubectl(&self, arguments: &[&str]) {
+        let mut command = Command::new("kubectl");
+        command.args(arguments).env("KUBECONFIG", self.kube.kubeconfig(self.namespace)).env("HOME", self.kube.home());
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
     }
 
     /// Runs passes, as cron would, until `done`. It gives how many of them sent a retry.
@@ -164,7 +178,7 @@ impl Stage {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if std::thread::panicking() && self.controller.is_some() {
             let log = std::fs::read_to_string(self.home.path().join("log")).unwrap_or_default();
             let lines: Vec<_> = log.lines().collect();
             eprintln!("The controller's log ends:\n{}", lines[lines.len().saturating_sub(40)..].join("\n"));

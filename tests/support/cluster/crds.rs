@@ -1,4 +1,4 @@
-//! CRDs that accept any content. Upstream's, from the folder that `TRUEUP_TEST_CRDS` names, take their place.
+//! CRDs that accept any content. Upstream's, from the folders that `TRUEUP_TEST_CRDS` names, take their place.
 
 use serde_json::{Value, json};
 
@@ -28,12 +28,15 @@ const KINDS: [(&str, &str, bool); 15] = [
 ];
 
 pub fn install(kube: &Kube) {
-    let upstream = std::env::var_os("TRUEUP_TEST_CRDS").map(|folder| std::fs::read_dir(folder).unwrap());
-    for file in upstream.into_iter().flatten().map(|entry| entry.unwrap().path()) {
+    let upstream = std::env::var_os("TRUEUP_TEST_CRDS");
+    let folders = upstream.iter().flat_map(std::env::split_paths);
+    let mut installed = Vec::new();
+    for file in folders.flat_map(|folder| std::fs::read_dir(folder).unwrap()).map(|entry| entry.unwrap().path()) {
         let text = std::fs::read_to_string(&file).unwrap();
         for document in text.split("\n---\n").filter(|text| text.contains("\nkind: CustomResourceDefinition")) {
             let (status, reply) = kube.send("POST", PATH, "application/yaml", document.into());
             assert_eq!(status, 201, "{}: {reply}", file.display());
+            installed.push(reply);
         }
     }
     for (api_version, kind, has_status) in KINDS {
@@ -53,11 +56,14 @@ pub fn install(kube: &Kube) {
         });
         let (status, reply) = kube.call("POST", PATH, &crd);
         assert!(matches!(status, 201 | 409), "{reply}");
+        installed.extend((status == 201).then_some(reply));
     }
-    for (api_version, kind, _) in KINDS {
-        let listed = || kube.call("GET", &format!("/apis/{api_version}/{}", plural(kind)), &Value::Null).0 == 200;
-        let discovered =
-            || kube.call("GET", &format!("/apis/{api_version}"), &Value::Null).1.to_string().contains(kind);
+    for crd in installed {
+        let texts = ["/spec/group", "/status/storedVersions/0", "/spec/names/kind", "/spec/names/plural"];
+        let [group, version, kind, plural] = texts.map(|pointer| crd.pointer(pointer).unwrap().as_str().unwrap());
+        let api = format!("/apis/{group}/{version}");
+        let listed = || kube.call("GET", &format!("{api}/{plural}"), &Value::Null).0 == 200;
+        let discovered = || kube.call("GET", &api, &Value::Null).1.to_string().contains(kind);
         until(kind, || (listed() && discovered()).then_some(()));
     }
 }

@@ -79,8 +79,9 @@ impl Kube {
     }
 
     /// Runs a program for as long as the server, with one flag on each line.
-    pub fn run_beside(&self, program: &str, flags: &str) {
-        self.servers.lock().unwrap().insert(1, keep(program, flags, self.home()));
+    pub fn run_beside(&self, program: &Path, flags: &str, variables: &[(&str, String)]) {
+        let mut command = keeper(program, flags, self.home());
+        self.servers.lock().unwrap().insert(1, command.envs(variables.iter().cloned()).spawn().unwrap());
     }
 
     /// Kills the API server, and returns once another is ready on the same data. Not for the shared one.
@@ -242,17 +243,22 @@ impl Drop for Kube {
     }
 }
 
-/// The scratch directory goes with etcd.
 fn keep(program: &str, flags: &str, home: &Path) -> Child {
-    Command::new("sh")
-        .args(["-c", KEEPER, "sh", &format!("{}/{program}.log", home.display()), program])
+    keeper(program.as_ref(), flags, home).spawn().unwrap()
+}
+
+/// The scratch directory goes with etcd.
+fn keeper(program: &Path, flags: &str, home: &Path) -> Command {
+    let mut command = Command::new("sh");
+    command
+        .args(["-c", KEEPER, "sh"])
+        .args([&home.join(program.file_name().unwrap()).with_extension("log"), program])
         .args(flags.split('\n').map(str::trim))
         .env("SCRATCH", if program == "etcd" { home } else { Path::new("") })
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap()
+        .stderr(Stdio::null());
+    command
 }
 
 pub fn path(object: &Value) -> String {
