@@ -16,6 +16,8 @@ use crate::trace::{Job, Output, Tool};
 
 const MOST_OUTPUT_BYTES: u64 = 64 << 20;
 const MOST_MEMORY_BYTES: u64 = 2 << 30;
+/// By default helm spends half of a large render on collecting garbage. Past the soft limit it collects as needed.
+const GO_COLLECTOR: [(&str, &str); 2] = [("GOGC", "1000"), ("GOMEMLIMIT", "192MiB")];
 
 pub fn run(job: &Job, config: &RenderConfig) -> Result<Arc<Output>, Refusal> {
     let (program, setting) = match &job.tool {
@@ -83,6 +85,8 @@ fn environment(job: &Job, home: &Path) -> Vec<(String, OsString)> {
     if let Tool::Command { pass_env, .. } = &job.tool {
         let passed = pass_env.iter().map(String::as_str).chain(["PATH"]);
         environment.extend(passed.filter_map(|name| Some((name.to_owned(), env::var_os(name)?))));
+    } else {
+        environment.extend(GO_COLLECTOR.map(|(name, value)| (name.to_owned(), value.into())));
     }
     environment
 }
