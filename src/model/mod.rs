@@ -5,6 +5,7 @@ mod cause;
 mod command;
 mod image;
 mod kind;
+mod names;
 mod object;
 mod objects;
 mod refusal;

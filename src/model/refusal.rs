@@ -5,6 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::{Deserialize, Serialize};
 
+use super::names::stable_names;
+
 /// An ordinary outcome, not a crash. Foreign text in it is quoted with [`super::text::code`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{reason}")]
@@ -29,28 +31,8 @@ pub fn contained<T>(work: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refu
     })
 }
 
-macro_rules! codes {
-    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
-        /// Programs match on these names, so one is never renamed.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-        pub enum Code {
-            $($(#[$doc])* #[serde(rename = $name)] $variant,)*
-        }
-
-        impl Code {
-            #[cfg(test)]
-            pub const ALL: &[Code] = &[$(Code::$variant,)*];
-
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Code::$variant => $name,)*
-                }
-            }
-        }
-    };
-}
-
-codes! {
+stable_names! {
+    Code:
     /// The cluster no longer holds the running or the failed version.
     MissingEvidence = "missing-evidence",
     /// A Canary on a Service, or another workload without a pod template.

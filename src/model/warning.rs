@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::ObjectRef;
+use super::names::stable_names;
 
 /// Holds auto-merge back. Foreign text in it is quoted with [`super::text::code`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,31 +27,8 @@ impl Warning {
     }
 }
 
-macro_rules! concerns {
-    ($($variant:ident = $name:literal,)*) => {
-        /// Programs match on these names, and markers store them, so one is never renamed.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-        pub enum Concern {
-            $(#[serde(rename = $name)] $variant,)*
-        }
-
-        impl Concern {
-            const ALL: &[Concern] = &[$(Concern::$variant,)*];
-
-            pub fn named(name: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|concern| concern.name() == name)
-            }
-
-            pub fn name(self) -> &'static str {
-                match self {
-                    $(Concern::$variant => $name,)*
-                }
-            }
-        }
-    };
-}
-
-concerns! {
+stable_names! {
+    Concern:
     StartsARollout = "starts-a-rollout",
     ReleaseStays = "release-stays",
     ConfigStays = "config-stays",
@@ -79,6 +57,12 @@ concerns! {
     ChecksWillNotStart = "checks-will-not-start",
     OutOfSync = "out-of-sync",
     FloatingTag = "floating-tag",
+}
+
+impl Concern {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|concern| concern.name() == name)
+    }
 }
 
 #[cfg(test)]
