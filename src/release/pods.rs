@@ -61,6 +61,7 @@ impl Pods<'_> {
             fields => fields.ok(),
         };
         let mut timeline = Timeline::new(head, &live.apps)?;
+        timeline.hints = live.hints();
         let Some(run) = live.find_bad(&mut timeline, at_head)? else { return live.not_in_git(head, &mut timeline) };
         let bad = timeline.as_committed(run.oldest);
 
@@ -104,6 +105,8 @@ impl Pods<'_> {
 }
 
 pub const MOVED_ON: &str = "git has moved on: it no longer declares what failed";
+pub(super) const GIVE_HISTORY: &str =
+    "Give a shallow checkout its history, raise `git.history_depth` for an old release, or revert by hand.";
 
 /// The two live templates differ only in what a hash stands for, or in what git no longer has.
 pub fn only_history_shows(subject: &ObjectRef) -> Refusal {
@@ -113,7 +116,7 @@ pub fn only_history_shows(subject: &ObjectRef) -> Refusal {
             "only the history can show what the release changed for {}, and no commit in reach does",
             code(subject)
         ),
-        "Give a shallow checkout its history, raise `git.history_depth` for an old release, or revert by hand.",
+        GIVE_HISTORY,
     )
 }
 
@@ -159,6 +162,20 @@ impl<'a> Live<'a> {
         // A random value would make every version look new.
         self.noise.mask(&object.reference(), &mut object);
         Ok(fields(object.at(object.template_pointer()), configs.iter().map(|(name, map)| (*name, map.value()))))
+    }
+
+    /// The values and the names of the list items that only one of the live sides has.
+    fn hints(&self) -> Vec<String> {
+        /// A shorter text stands in many files by chance.
+        const SHORTEST: usize = 4;
+        const MOST: usize = 32;
+        let mut hints = BTreeSet::new();
+        for path in &self.changed {
+            let sides = [&self.running, &self.failed].map(|side| side.text(path));
+            hints.extend(path.item().filter(|_| sides.contains(&None)).map(str::to_owned));
+            hints.extend(sides.into_iter().flatten());
+        }
+        hints.into_iter().filter(|hint| hint.len() >= SHORTEST).take(MOST).collect()
     }
 
     fn is_alike(&self, ours: &Fields, theirs: &Fields) -> bool {
@@ -334,6 +351,7 @@ impl<'a> Live<'a> {
                 let sides = [timeline.version(before.0), timeline.as_committed(before.0 - 1)];
                 let mut release = self.release(head, timeline.history(sides, [before.0, before.0 - 1])?)?;
                 release.failed = Failed::Pods { workloads: Vec::new(), configs: named.iter().cloned().collect() };
+                release.running = vec![(self.pods.subject.clone(), self.pods.running.clone())];
                 let text = format!(
                     "A reloader restarted the pods for {}, so this reverts the last change to that. Nothing shows what the running pods read: check it.",
                     list(&named)

@@ -8,6 +8,8 @@ use crate::model::{Checkout, Commit, Inputs, Refusal};
 
 /// Most releases are recent, so this many versions are tried one by one before the steps begin to double.
 const ONE_BY_ONE: usize = 4;
+/// How many commits are read for a hint. Reading one costs far less than a render.
+const MOST_READ_FOR_HINTS: usize = 1000;
 
 pub struct Timeline<'a> {
     head: &'a Scene<'a>,
@@ -22,6 +24,8 @@ pub struct Timeline<'a> {
     known: Vec<(Checkout, Option<Commit>)>,
     /// A chart version that every older version is rendered with.
     pub base: Version,
+    /// Texts that the release probably added to a file or took from one. They only decide what is rendered first.
+    pub hints: Vec<String>,
 }
 
 /// One version and what was read from it. Nothing is read from one that does not render.
@@ -31,7 +35,8 @@ pub type Read<'a, T> = &'a dyn Fn(&Scene) -> Result<T, Refusal>;
 impl<'a> Timeline<'a> {
     pub fn new(head: &'a Scene<'a>, apps: &'a [App]) -> Result<Self, Refusal> {
         let (inputs, versions) = (inputs(head, apps)?, vec![Version::default()]);
-        Ok(Self { head, apps, inputs, versions, changes: Vec::new(), known: Vec::new(), base: Version::default() })
+        let (changes, known, base, hints) = Default::default();
+        Ok(Self { head, apps, inputs, versions, changes, known, base, hints })
     }
 
     pub fn inputs(&self) -> &Inputs {
@@ -91,9 +96,17 @@ impl<'a> Timeline<'a> {
         is_alike: &dyn Fn(&T, &T) -> bool,
     ) -> Result<Option<Reading<T>>, Refusal> {
         let (mut alike, mut unlike) = (*from, None::<Reading<T>>);
+        let mut guesses = None::<Vec<usize>>;
         loop {
+            // The last change is the likeliest of all, and needs no guess.
+            if guesses.is_none() && unlike.is_none() && alike > *from {
+                guesses = Some(self.hinted(alike)?.into_iter().flat_map(|index| [index + 1, index]).collect());
+            }
+            let end = unlike.as_ref().map_or(self.oldest() + 1, |(index, _)| *index);
+            let guess = guesses.iter().flatten().copied().find(|index| (alike + 1..end).contains(index));
             let index = match &unlike {
                 Some((index, _)) if *index == alike + 1 => return Ok(unlike),
+                _ if let Some(index) = guess => index,
                 Some((index, _)) => alike.midpoint(*index),
                 None => self.reach(alike + if alike - from < ONE_BY_ONE { 1 } else { alike - from })?,
             };
@@ -108,6 +121,29 @@ impl<'a> Timeline<'a> {
                 unlike = Some((index, found));
             }
         }
+    }
+
+    /// The newest version from `first` on whose commit changed how often a hint stands in a file that the apps read.
+    fn hinted(&mut self, first: usize) -> Result<Option<usize>, Refusal> {
+        let git = self.head.world.git;
+        for index in (first..first + MOST_READ_FOR_HINTS).filter(|_| !self.hints.is_empty()).collect::<Vec<_>>() {
+            if self.reach(index + 1)? <= index {
+                break;
+            }
+            let (after, commit) = &self.changes[index];
+            let Some(before) = commit.parent.as_ref().map(|parent| after.at(parent)) else { break };
+            let counts = |at: &Checkout, path: &str| {
+                let bytes = git.read(at, path).ok().flatten().unwrap_or_default();
+                let text = String::from_utf8_lossy(&bytes);
+                self.hints.iter().map(|hint| text.matches(hint.as_str()).count()).collect::<Vec<_>>()
+            };
+            let changed = git.changed(after, &before.commit)?;
+            let mut read = changed.iter().filter(|path| self.inputs.depends_on(&after.place(path)));
+            if read.any(|path| counts(&before, path) != counts(after, path)) {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
     }
 
     /// Steps back to this version, or as far as the history goes, and says where that is.
