@@ -75,6 +75,16 @@
 # The ports of egress rules belong to other pods.
 - kinds: [NetworkPolicy, CiliumNetworkPolicy]
   ignore: [spec.egress.ports, spec.egress.toPorts]
+  calls:
+    spec.egress.ports.port: spec.egress.to.podSelector
+    spec.egress.toPorts.ports.port: spec.egress.toEndpoints
+
+- kinds: [DestinationRule]
+  narrows: {spec.subsets.labels: spec.host}
+  makes: {Subset: [spec.subsets.name]}
+
+- kinds: [VirtualService]
+  uses: {Subset: [destination.subset]}
 
 # It selects Services, and its ports are theirs.
 - kinds: [ServiceMonitor]

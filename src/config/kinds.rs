@@ -21,6 +21,10 @@ pub struct KindRule {
     pub keys: Vec<String>,
     /// Fields with which it makes keys that it does not list.
     pub other_keys: Vec<String>,
+    /// Selectors with other names that narrow the pods of a Service, each with the field that names the Service.
+    pub narrows: BTreeMap<String, String>,
+    /// Ports of other pods than its own, each with the selector in the same list item that finds those pods.
+    pub calls: BTreeMap<String, String>,
     /// Replica counts and their bounds, which stay.
     pub counts: Vec<String>,
     /// Fields whose names, selectors and ports do not lead to the app's pods or objects.

@@ -10,4 +10,4 @@ pub use defaults::{canonical, is_known_field};
 pub use diff::{Difference, diff, place_mut};
 pub use fields::{Fields, Path, Segment};
 pub use quantity::thousandths;
-pub use undo::{Within, undo};
+pub use undo::{Within, undo, undo_words};

@@ -168,7 +168,17 @@ fn image(good: &str, bad: &str, head: &str) -> (Value, bool) {
 
 /// A file in a string goes back line by line, except where somebody has changed the same lines since.
 fn lines(good: &str, bad: &str, head: &str) -> (Value, bool) {
-    let [good, bad, head] = [good, bad, head].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
+    pieces([good, bad, head].map(|text| text.split_inclusive('\n').collect()))
+}
+
+/// HEAD's text without the release's words, if no later commit changed the same ones.
+pub fn undo_words(sides: [&str; 3]) -> Option<String> {
+    let padded = sides.map(|text| format!("{text} "));
+    let (merged, is_whole) = pieces(padded.each_ref().map(|text| text.split_inclusive([' ', '\n']).collect()));
+    Some(merged.as_str()?.strip_suffix(' ')?.to_owned()).filter(|_| is_whole)
+}
+
+fn pieces([good, bad, head]: [Vec<&str>; 3]) -> (Value, bool) {
     let since = yaml::differences(&bad, &head);
     let mut is_whole = true;
     let mut replaced = HashMap::new();
@@ -242,6 +252,12 @@ mod tests {
         undoes(sides("r/a:2@sha256:b"), json!({"image": "r/a:1"}), &[]);
         undoes(sides("m/a:2"), json!({"image": "m/a:1"}), &[]);
         undoes(sides("r/a:3"), json!({"image": "r/a:3"}), &["image"]);
+    }
+
+    #[test]
+    fn words_go_back_unless_a_later_commit_changed_the_same_ones() {
+        assert_eq!(undo_words(["-a=1 -b=1 -c", "-a=2 -b=1", "-a=2 -b=2"]).as_deref(), Some("-a=1 -b=2 -c"));
+        assert_eq!(undo_words(["-a=1 -b=1", "-a=2 -b=1", "-a=3 -b=1"]), None);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use crate::manifest::{Difference, Path, diff};
 use crate::model::text::{code, list};
 use crate::model::{Concern, Findings, Object, ObjectRef, Refusal, Warning};
 use crate::release::references::{self, Target};
-use crate::release::{ExpectedApp, Fault, Kinds, Role, is_checksum};
+use crate::release::{Deviation, ExpectedApp, Fault, Kinds, Role, is_checksum};
 use crate::trace;
 
 /// One app, with and without the edit.
@@ -17,6 +17,8 @@ struct Effects<'a> {
     kinds: Kinds<'a>,
     app: &'a ExpectedApp,
     after: &'a Manifests,
+    /// The fields that a later commit changed again, and that the edit changes all the same.
+    mingled: Vec<&'a Deviation>,
     /// What each object of HEAD is called after the edit.
     renamed: BTreeMap<ObjectRef, ObjectRef>,
     /// Objects by the concern and the sentence that they belong to. `{}` stands for their names.
@@ -28,7 +30,8 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
     let is_narrow = trial.expected.scope() == RevertScope::Workload;
     let mut others = (Vec::new(), Vec::new());
     for (number, (app, after)) in trial.expected.apps().iter().zip(trial.rendered).enumerate() {
-        let mut effects = Effects { kinds, app, after, renamed: app.head.pair(after), found: &mut found };
+        let mingled = trial.deviations.iter().filter(|it| it.app == number && it.fault == Fault::Mingled).collect();
+        let mut effects = Effects { kinds, app, after, mingled, renamed: app.head.pair(after), found: &mut found };
         effects.staying();
         effects.changed_since();
         effects.dangers();
@@ -73,6 +76,10 @@ impl Effects<'_> {
         self.kinds.counts(&name.kind).iter().any(|field| path.keys().eq(field.iter().map(String::as_str)))
     }
 
+    fn is_mingled(&self, name: &ObjectRef, path: &Path) -> bool {
+        self.mingled.iter().any(|it| it.object == *name && path.0.starts_with(&it.difference.path.0))
+    }
+
     /// How the edit changes an object of HEAD, labels aside. None if it deletes it.
     fn changes(&self, name: &ObjectRef, object: &Object) -> Option<Vec<Difference>> {
         let mut changes = diff(object.value(), self.after.get(self.renamed.get(name)?)?.value());
@@ -89,6 +96,7 @@ impl Effects<'_> {
                 !self.is_count(name, &it.path)
                     && !app.is_in_failed_pods(name, now, &it.path)
                     && !self.is_moved_checksum(name, it)
+                    && !self.is_mingled(name, &it.path)
             }),
             None => true,
         };
@@ -138,14 +146,20 @@ impl Effects<'_> {
 
     fn changed_since(&mut self) {
         let app = self.app;
-        for (name, path) in
-            app.changed_since.iter().filter(|(name, _)| !app.declares.contains(name) || app.helm.is_some())
-        {
+        for Deviation { object, difference, .. } in self.mingled.clone() {
+            let text = format!(
+                "In {{}}, both the release and a later commit changed {}. Taking the release's lines back changes it too: check the result.",
+                code(&difference.path)
+            );
+            self.add(Concern::ChangedSince, text, object);
+        }
+        let staying: Vec<_> = app.changed_since.iter().filter(|(name, path)| !self.is_mingled(name, path)).collect();
+        for (name, path) in staying.iter().filter(|(name, _)| !app.declares.contains(name) || app.helm.is_some()) {
             let since = app.bad.get(name).zip(app.head.get(name)).map(|(bad, now)| diff(bad.value(), now.value()));
             let is_derived =
                 since.unwrap_or_default().iter().any(|it| it.path.keys().eq(path.keys()) && is_checksum(it));
             if !self.is_count(name, path) && !is_derived {
-                let fields = app.changed_since.iter().filter(|(other, path)| other == name && !path.0.is_empty());
+                let fields = staying.iter().filter(|(other, path)| other == name && !path.0.is_empty());
                 let fields: BTreeSet<_> =
                     fields.map(|(_, path)| path).filter(|path| !self.is_count(name, path)).collect();
                 let text = match fields.is_empty() {

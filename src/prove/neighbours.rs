@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use super::Trial;
 use crate::apps::{App, Environment, Manifests, Noise, Scene};
 use crate::model::text::{code, list};
-use crate::model::{Concern, Findings, Json, Object, ObjectRef, Refusal, Warning};
+use crate::model::{Concern, Findings, Json, Object, ObjectRef, Place, Refusal, RepoUrl, Warning, join, relative};
 use crate::release::references::{self, Target};
 use crate::release::{ExpectedApp, Kinds, Release};
 use crate::trace;
@@ -21,14 +23,34 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
         if foreign.is_empty() {
             continue;
         }
-        let good = head.at(history.good.clone());
-        for app in beside(trial, release, own, &trial.rendered[number]) {
-            let Ok(render) = head.render(&app) else { continue };
-            if !foreign.iter().any(|file| render.inputs.depends_on(file) || render.inputs.lists(file)) {
+        let after = &trial.rendered[number];
+        let (edited, [good, bad]) =
+            (own.head.changes(after), [&history.good, &history.bad].map(|it| head.at(it.clone())));
+        for app in beside(trial, release, own, &edited) {
+            let is_reached = match head.render(&app) {
+                Ok(render) => foreign.iter().any(|file| render.inputs.depends_on(file) || render.inputs.lists(file)),
+                Err(_) => foreign.iter().any(|file| is_in_a_source(&app.object, file)),
+            };
+            if !is_reached {
                 continue;
             }
-            let Some(sides) = objects(&good, &app).zip(objects(head, &app)) else { continue };
-            let names = entangled(&Kinds::new(world.config), own, &trial.rendered[number], sides.into());
+            let [Some(bad), Some(now)] = [&bad, head].map(|scene| objects(scene, &app)) else {
+                let text = format!(
+                    "The release's commits changed files of {}, which cannot be rendered here. Check that the running pods do not depend on that.",
+                    code(app.object.reference())
+                );
+                findings.warnings.push(Warning::new(Concern::UncheckedEnvironments, text));
+                continue;
+            };
+            // An app with the same workload is another environment of it, with objects of its own.
+            if own.pods.iter().any(|name| now.get(name).is_some()) {
+                continue;
+            }
+            // An app that did not render at Good came with the release.
+            let good = objects(&good, &app).unwrap_or_default();
+            let still = good.changes(&now);
+            let changed: Vec<_> = good.changes(&bad).into_iter().filter(|name| still.contains(name)).collect();
+            let names = entangled(&Kinds::new(world.config), own, after, &edited, &changed, [&good, &now]);
             if !names.is_empty() {
                 let text = format!(
                     "The release also changed {} in {}. That stays, and the running pods may not work with it.",
@@ -44,8 +66,8 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
 
 /// The other apps that may deploy to the namespace of the failed pods. A route in any namespace can name a Service, so
 /// all count where the edit changes one.
-fn beside(trial: &Trial, release: &Release, own: &ExpectedApp, after: &Manifests) -> Vec<App> {
-    let edits_a_service = own.head.changes(after).iter().any(|name| name.kind == "Service");
+fn beside(trial: &Trial, release: &Release, own: &ExpectedApp, edited: &[ObjectRef]) -> Vec<App> {
+    let edits_a_service = edited.iter().any(|name| name.kind == "Service");
     let (world, failed) = (&trial.head.world, release.app());
     let cluster = |app: &Object| {
         let server = app.text("/spec/destination/server").filter(|it| *it != "https://kubernetes.default.svc");
@@ -62,19 +84,32 @@ fn beside(trial: &Trial, release: &Release, own: &ExpectedApp, after: &Manifests
     apps.filter(|app| trial.expected.position(&Environment::live(world, app.clone())).is_none()).collect()
 }
 
+/// For an app whose files are not known, because it cannot be traced.
+fn is_in_a_source(app: &Object, file: &Place) -> bool {
+    let sources = app.items("/spec/sources").iter().chain([app.at("/spec/source"), app.at("/spec")]);
+    let is_here = |source: &&Value| source.text("/repoURL").and_then(RepoUrl::parse).is_none_or(|it| it == file.repo);
+    let mut folders = sources.filter(is_here).filter_map(|source| join("", source.text("/path")?).ok());
+    folders.any(|folder| relative(&file.path, &folder).is_some())
+}
+
 fn objects(scene: &Scene, app: &App) -> Option<Manifests> {
     let render = scene.render(app).ok()?;
     let noise: &Noise = render.noise(&scene.world).ok()?;
     Some(Manifests::new(render.objects(&scene.world).ok()?, noise))
 }
 
-/// The objects that differ between a neighbour's two renders, and that the pods use, that find the pods, or that name
-/// an object which the edit changes.
-fn entangled(kinds: &Kinds, own: &ExpectedApp, after: &Manifests, sides: [Manifests; 2]) -> BTreeSet<ObjectRef> {
-    let (changed, edited) = (sides[0].changes(&sides[1]), own.head.changes(after));
+/// Those of a neighbour's `changed` objects that the pods use, that find the pods, or that name an `edited` object.
+fn entangled(
+    kinds: &Kinds,
+    own: &ExpectedApp,
+    after: &Manifests,
+    edited: &[ObjectRef],
+    changed: &[ObjectRef],
+    sides: [&Manifests; 2],
+) -> BTreeSet<ObjectRef> {
     let pods: Vec<_> = own.pods.iter().flat_map(|name| [own.head.get(name), after.get(name)]).flatten().collect();
     let mut names = BTreeSet::new();
-    for side in &sides {
+    for side in sides {
         let all: Vec<_> = after.objects().chain(side.objects()).collect();
         let used: BTreeSet<_> = pods.iter().flat_map(|pods| references::used_by(kinds, pods, &all)).collect();
         let is_edited =

@@ -8,7 +8,7 @@ use super::helm::Declared;
 use super::references::{self, Reference};
 use super::{Expected, ExpectedApp, Kinds, Role};
 use crate::apps::{Manifests, Render, Scene};
-use crate::manifest::{Difference, Path, canonical, diff};
+use crate::manifest::{Difference, Path, canonical, diff, undo_words};
 use crate::model::{Json, Object, ObjectRef, Refusal};
 use crate::trace;
 
@@ -34,7 +34,9 @@ pub enum Fault {
     Foreign,
     /// It went back although it was not chosen. The proof holds, with a warning.
     Inseparable,
-    /// A label that did the same. Nothing runs differently for it.
+    /// A later commit changed it again, and the release's part went back all the same. That needs a warning too.
+    Mingled,
+    /// A label that went back unasked. Nothing runs differently for it.
     Label,
     /// It would better have gone back, but nothing runs differently for it.
     Untidy,
@@ -106,6 +108,7 @@ impl ExpectedApp {
             return Vec::new();
         }
         let (in_head, in_good) = (self.wanted.pair(&self.head), self.wanted.pair(&self.good));
+        let in_bad = self.wanted.pair(&self.bad);
         let in_widest = self.widest.as_ref().map(|widest| self.wanted.pair(widest)).unwrap_or_default();
         let whole = |from: Option<&Object>, to: Option<&Object>| {
             let [from, to] = [from, to].map(|it| it.map(|it| it.value().clone()).unwrap_or_default());
@@ -131,6 +134,7 @@ impl ExpectedApp {
             let others = Others {
                 head: in_head.get(name).and_then(|it| self.head.get(it)),
                 good: in_good.get(name).and_then(|it| self.good.get(it)),
+                bad: in_bad.get(name).and_then(|it| self.bad.get(it)),
                 widest: in_widest.get(name).and_then(|it| self.widest.as_ref()?.get(it)),
             };
             found.extend(
@@ -167,6 +171,18 @@ impl ExpectedApp {
             (Role::Other, None) => Fault::Inseparable,
             _ => Fault::Harm,
         }
+    }
+
+    /// Whether a field that the release and a later commit both changed has lost just the release's words. In an
+    /// environment that goes back as a whole, it may also have gone back to Good.
+    fn is_mingled(&self, difference: &Difference, [at_good, at_bad]: [Vec<Difference>; 2]) -> bool {
+        let [good, bad] = [&at_good, &at_bad].map(|side| side.iter().find(|it| it.path == difference.path));
+        let texts = [good.map(|it| &it.to), bad.map(|it| &it.to), Some(&difference.from)].map(|it| it?.as_str());
+        let has_lost_words = match texts {
+            [Some(good), Some(bad), Some(head)] => undo_words([good, bad, head]).is_some_and(|it| difference.to == it),
+            _ => false,
+        };
+        has_lost_words || (self.role == Role::Other && good == Some(difference) && bad != Some(difference))
     }
 
     fn compare_object(
@@ -210,6 +226,7 @@ impl ExpectedApp {
                         Fault::Inseparable
                     }
                 }
+                () if self.is_mingled(&difference, [others.good, others.bad].map(from_wanted)) => Fault::Mingled,
                 () if at_head.iter().any(|it| it.path == *path) => Fault::Astray,
                 () => self.other_change(),
             };
@@ -228,6 +245,7 @@ impl ExpectedApp {
 struct Others<'a> {
     head: Option<&'a Object>,
     good: Option<&'a Object>,
+    bad: Option<&'a Object>,
     widest: Option<&'a Object>,
 }
 

@@ -351,8 +351,13 @@ impl ExpectedApp {
 
     /// The objects that are to change, each as HEAD has it and as it is wanted.
     pub fn pairs(&self) -> Vec<(Option<&Object>, Option<&Object>)> {
-        let renamed = self.head.pair(&self.wanted);
-        let now = self.head.iter().filter(|(name, _)| !self.declares.contains(name));
+        self.pairs_from(&self.head)
+    }
+
+    /// The same for another render than HEAD's.
+    pub fn pairs_from<'a>(&'a self, now: &'a Manifests) -> Vec<(Option<&'a Object>, Option<&'a Object>)> {
+        let renamed = now.pair(&self.wanted);
+        let now = now.iter().filter(|(name, _)| !self.declares.contains(name));
         let now = now.map(|(name, object)| (Some(object), renamed.get(name).and_then(|name| self.wanted.get(name))));
         let new = self.wanted.iter().filter(|(name, _)| !renamed.values().any(|it| it == *name));
         now.chain(new.map(|(_, object)| (None, Some(object)))).filter(|(now, wanted)| now != wanted).collect()

@@ -5,11 +5,13 @@
 
 use serde_json::Value;
 
+use super::pods::GIVE_HISTORY;
 use super::references::{self, Target, walk_mut};
 use super::{Kinds, Pods, Release, is_checksum};
 use crate::apps::{Scene, without_hash};
 use crate::manifest::{Difference, Segment, canonical, diff, is_known_field, place_mut, undo};
-use crate::model::{Image, ImageChange, Json, Kind, Object, ObjectRef, Refusal, images, set_image};
+use crate::model::text::code;
+use crate::model::{Code, Image, ImageChange, Json, Kind, Object, ObjectRef, Refusal, images, set_image};
 
 /// `release` has Bad on both sides.
 pub fn release(head: &Scene, mut release: Release, pods: &Pods) -> Result<Release, Refusal> {
@@ -38,7 +40,10 @@ pub fn release(head: &Scene, mut release: Release, pods: &Pods) -> Result<Releas
             );
         }
         if object.pod_template().is_none() || name == bad.reference() {
-            follow(&kinds, object, [&good, &bad], &moves, &everything);
+            let is_renamed = follow(&kinds, object, [&good, &bad], &moves, &everything);
+            if is_renamed && has_content(object) {
+                return Err(content_unknown(&name));
+            }
         }
         for config in pods.configs.iter().filter(|config| pods.config(config).is_namesake(&name)) {
             for field in ["data", "binaryData"] {
@@ -50,6 +55,23 @@ pub fn release(head: &Scene, mut release: Release, pods: &Pods) -> Result<Releas
     }
     release.history = None;
     Ok(release)
+}
+
+fn has_content(object: &Object) -> bool {
+    let mut keys = object.value().as_object().into_iter().flatten().map(|(key, _)| key.as_str());
+    keys.any(|key| !["apiVersion", "kind", "metadata"].contains(&key)) || !object.at("/metadata/annotations").is_null()
+}
+
+/// Under its old name, the failed version's content would overwrite what the running pods use.
+fn content_unknown(object: &ObjectRef) -> Refusal {
+    Refusal::new(
+        Code::NoEditFound,
+        format!(
+            "the release gave {} a new name, and no commit in reach shows what it held under the old one",
+            code(object)
+        ),
+        GIVE_HISTORY,
+    )
 }
 
 /// `declared` with what the release changed in it taken back, as far as the two live templates show that.
@@ -151,8 +173,9 @@ fn version_labels(workload: &mut Object, images: &[ImageChange]) {
     }
 }
 
-/// Gives an object the labels, ports and names that the running pods have, where it points at the failed ones.
-fn follow(kinds: &Kinds, object: &mut Object, [good, bad]: [&Object; 2], moves: &[Difference], all: &[Object]) {
+/// Gives an object the labels, ports and names that the running pods have, where it points at the failed ones. Says
+/// whether that renames it, or what it makes.
+fn follow(kinds: &Kinds, object: &mut Object, [good, bad]: [&Object; 2], moves: &[Difference], all: &[Object]) -> bool {
     let fields: Vec<_> = references::finding(kinds, object, bad).into_iter().map(|it| it.keys).collect();
     let others: Vec<_> =
         all.iter().filter(|it| *it != bad && !references::finding(kinds, object, it).is_empty()).collect();
@@ -179,6 +202,7 @@ fn follow(kinds: &Kinds, object: &mut Object, [good, bad]: [&Object; 2], moves: 
         renames.extend(uses.map(|it| it.keys).chain(own).map(|keys| (keys, name.name.clone(), old.clone())));
     }
 
+    let is_renamed = names.iter().any(|(name, _)| references::provides(kinds, object, name));
     walk_mut(object.value_mut(), &mut Vec::new(), &mut |keys, value| {
         let key = keys.last().map_or("", String::as_str);
         if let Some((.., old)) = renames.iter().find(|(field, name, _)| field == keys && value == name.as_str()) {
@@ -192,4 +216,5 @@ fn follow(kinds: &Kinds, object: &mut Object, [good, bad]: [&Object; 2], moves: 
             *value = port.to.clone();
         }
     });
+    is_renamed
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::Kinds;
 use super::kinds::keys;
-use crate::config::KindClass;
+use crate::config::{KindClass, KindRule};
 use crate::model::{Json, Object, ObjectRef};
 use crate::trace;
 
@@ -17,6 +17,17 @@ pub struct Reference {
     pub keys: Vec<String>,
     pub target: Target,
     is_optional: bool,
+    context: Context,
+}
+
+/// What else must hold for a selector or a port to be about some pods.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum Context {
+    None,
+    /// They are behind the Service of this name.
+    Service(String),
+    /// The selector is in this field of the same list item as the port.
+    Beside(Vec<String>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -33,10 +44,27 @@ pub enum Target {
 impl Reference {
     /// Whether it is inside a list item that the first `depth` of its keys lead to.
     pub fn is_in(&self, item: &Value, depth: usize) -> bool {
+        if let (Context::Beside(field), Target::Port(selector, _)) = (&self.context, &self.target)
+            && field.starts_with(&self.keys[..depth])
+            && !at(item, &field[depth..]).contains(&selector)
+        {
+            return false;
+        }
         at(item, &self.keys[depth..]).into_iter().any(|value| match &self.target {
             Target::Named(ObjectRef { name, .. }, _) | Target::Volume(name) => value == name.as_str(),
             Target::Pods(held) | Target::Port(_, held) => value == held,
         })
+    }
+
+    /// Whether it is a selector that finds the pods of `workload`, or a port that goes with one.
+    fn finds(&self, holder: &Object, workload: &Object) -> bool {
+        let (Target::Pods(selector) | Target::Port(selector, _)) = &self.target else { return false };
+        // Many services have a `version: v1`. A Service is named after its workload or a label of its pods.
+        let is_behind = |service: &String| {
+            let mut labels = pod_labels(workload).as_object().into_iter().flatten();
+            workload.name() == service || labels.any(|(_, value)| value == service)
+        };
+        selects(holder, selector, workload) && !matches!(&self.context, Context::Service(it) if !is_behind(it))
     }
 }
 
@@ -65,11 +93,12 @@ pub fn of(kinds: &Kinds, object: &Object) -> Vec<Reference> {
     let own_selector = object.at("/spec").as_object().into_iter().flatten();
     let own_selector = own_selector.filter(|(key, value)| is_selector(key, value)).map(|(_, value)| value).next();
 
-    let mut found = Vec::new();
+    let mut found: Vec<_> = rules.iter().flat_map(|rule| by_context(rule, object)).collect();
     walk(object.value(), &Value::Null, &mut Vec::new(), &mut |keys, holder, value| {
         let key = keys.last().map_or("", String::as_str);
+        let is_optional = holder.flag("/optional");
         let mut add =
-            |target| found.push(Reference { keys: keys.to_vec(), target, is_optional: holder.flag("/optional") });
+            |target| found.push(Reference { keys: keys.to_vec(), target, is_optional, context: Context::None });
         if ignored.iter().any(|field| keys.starts_with(field)) || ["metadata", "status"].contains(&key) {
             return false;
         }
@@ -77,8 +106,8 @@ pub fn of(kinds: &Kinds, object: &Object) -> Vec<Reference> {
             add(Target::Pods(value.clone()));
             return false;
         }
-        if let Some(selector) = own_selector.filter(|_| !has_pods && is_port(key, holder, value)) {
-            add(Target::Port(selector.clone(), value.clone()));
+        if let Some((selector, port)) = own_selector.filter(|_| !has_pods).zip(port(keys, holder, value)) {
+            add(Target::Port(selector.clone(), port));
         }
         let Some(name) = value.as_str().filter(|name| !name.is_empty()) else { return true };
         let by_rule = || uses.iter().find(|(_, end)| keys.ends_with(end)).map(|(kind, _)| kind.as_str());
@@ -92,6 +121,32 @@ pub fn of(kinds: &Kinds, object: &Object) -> Vec<Reference> {
         }
         true
     });
+    found
+}
+
+/// The selectors and ports that mean something only together with another field.
+fn by_context(rule: &KindRule, object: &Object) -> Vec<Reference> {
+    let mut found = Vec::new();
+    let mut add = |keys: &[String], target, context| {
+        found.push(Reference { keys: keys.to_vec(), target, is_optional: false, context });
+    };
+    for (field, host) in rule.narrows.iter().map(|(field, host)| (keys(field), keys(host))) {
+        let host = at(object.value(), &host).first().and_then(|it| it.as_str()).unwrap_or_default();
+        let service = host.split('.').next().unwrap_or_default();
+        for selector in at(object.value(), &field) {
+            add(&field, Target::Pods(selector.clone()), Context::Service(service.into()));
+        }
+    }
+    for (ports, selectors) in rule.calls.iter().map(|(ports, selectors)| (keys(ports), keys(selectors))) {
+        let depth = ports.iter().zip(&selectors).take_while(|(a, b)| a == b).count();
+        for item in at(object.value(), &ports[..depth]) {
+            for selector in at(item, &selectors[depth..]) {
+                for port in at(item, &ports[depth..]) {
+                    add(&ports, Target::Port(selector.clone(), port.clone()), Context::Beside(selectors.clone()));
+                }
+            }
+        }
+    }
     found
 }
 
@@ -109,11 +164,16 @@ fn is_selector(key: &str, value: &Value) -> bool {
     key.to_lowercase().ends_with("selector") && is_for_pods && value.is_object()
 }
 
-/// Where a `targetPort` stands beside it, `port` is the object's own and not that of its pods.
-fn is_port(key: &str, holder: &Value, value: &Value) -> bool {
+/// The port of the pods that a field gives, as its value or as its key in a map of ports. Where a `targetPort` stands
+/// beside it, `port` is the object's own.
+fn port(keys: &[String], holder: &Value, value: &Value) -> Option<Value> {
+    let key = keys.last()?.as_str();
+    if let ([.., map, _], Ok(number)) = (keys, key.parse::<u16>()) {
+        return map.starts_with("port").then(|| number.into());
+    }
     let is_own = key == "nodePort" || (key == "port" && !holder["targetPort"].is_null());
     let is_named_so = ["port", "ports"].contains(&key) || ["Port", "Ports"].iter().any(|end| key.ends_with(end));
-    is_named_so && !is_own && (value.is_string() || value.is_number())
+    (is_named_so && !is_own && (value.is_string() || value.is_number())).then(|| value.clone())
 }
 
 pub fn template_keys(object: &Object) -> Vec<String> {
@@ -125,6 +185,8 @@ pub fn pod_labels(workload: &Object) -> &Value {
 }
 
 pub fn has_port(workload: &Object, port: &Value) -> bool {
+    // Some kinds write a number in quotes.
+    let port = &port.as_str().and_then(|it| it.parse::<u16>().ok()).map_or_else(|| port.clone(), Value::from);
     let containers = workload.at(workload.template_pointer());
     let containers = containers.items("/spec/containers").iter().chain(containers.items("/spec/initContainers"));
     // A container need not declare a port, so one that is probed counts too.
@@ -162,11 +224,7 @@ fn selects(holder: &Object, selector: &Value, workload: &Object) -> bool {
 
 /// The references with which `object` finds the pods of `workload`: its selectors, and the ports that go with them.
 pub fn finding(kinds: &Kinds, object: &Object, workload: &Object) -> Vec<Reference> {
-    let finds = |reference: &Reference| match &reference.target {
-        Target::Pods(selector) | Target::Port(selector, _) => selects(object, selector, workload),
-        Target::Named(..) | Target::Volume(_) => false,
-    };
-    of(kinds, object).into_iter().filter(finds).collect()
+    of(kinds, object).into_iter().filter(|it| it.finds(object, workload)).collect()
 }
 
 /// The field that gives `wanted` its name, if `object` is that or makes it.
@@ -215,13 +273,13 @@ pub fn used_by(kinds: &Kinds, workload: &Object, objects: &[&Object]) -> BTreeSe
     used
 }
 
-fn resolves(kinds: &Kinds, holder: &Object, target: &Target, objects: &[&Object]) -> bool {
-    match target {
+fn resolves(kinds: &Kinds, holder: &Object, reference: &Reference, objects: &[&Object]) -> bool {
+    match &reference.target {
         Target::Named(name, part) => {
             objects.iter().any(|it| provides(kinds, it, name) && has_part(kinds, it, name, part))
         }
-        Target::Pods(selector) => objects.iter().any(|it| selects(holder, selector, it)),
-        Target::Port(selector, port) => objects.iter().any(|it| selects(holder, selector, it) && has_port(it, port)),
+        Target::Pods(_) => objects.iter().any(|it| reference.finds(holder, it)),
+        Target::Port(_, port) => objects.iter().any(|it| reference.finds(holder, it) && has_port(it, port)),
         Target::Volume(name) => {
             let volumes = holder.at(holder.template_pointer()).items("/spec/volumes").iter();
             let claims = holder.items("/spec/volumeClaimTemplates").iter().map(|claim| &claim["metadata"]);
@@ -256,18 +314,16 @@ pub fn dangling(kinds: &Kinds, after: &[&Object], earlier: [&[&Object]; 2]) -> V
                 let was = objects.iter().find(|it| it.reference() == object.reference());
                 was.is_some_and(|was| {
                     let mut references = of(kinds, was).into_iter();
-                    references.any(|it| is_same(&it, &reference) && resolves(kinds, was, &it.target, objects))
+                    references.any(|it| is_same(&it, &reference) && resolves(kinds, was, &it, objects))
                 })
             };
             let [head, good] = earlier;
             // What Good itself left dangling, such as a port that its pods did not declare, is no harm of the edit.
             let dangled_at_good = || {
                 let was = good.iter().find(|it| it.reference() == object.reference());
-                was.is_some_and(|was| {
-                    of(kinds, was).contains(&reference) && !resolves(kinds, was, &reference.target, good)
-                })
+                was.is_some_and(|was| of(kinds, was).contains(&reference) && !resolves(kinds, was, &reference, good))
             };
-            if !resolves(kinds, object, &reference.target, after)
+            if !resolves(kinds, object, &reference, after)
                 && [head, good].iter().any(resolved_in)
                 && !dangled_at_good()
                 && seen.insert((object.reference(), reference.target.clone()))
@@ -279,10 +335,11 @@ pub fn dangling(kinds: &Kinds, after: &[&Object], earlier: [&[&Object]; 2]) -> V
     found
 }
 
-/// An object's own selector is one reference whatever it says, and a port is the same under any selector.
+/// An object's own selector is one reference whatever it says, and a port of its own pods is the same under any
+/// selector.
 fn is_same(ours: &Reference, theirs: &Reference) -> bool {
     match (&ours.target, &theirs.target) {
-        (Target::Port(_, a), Target::Port(_, b)) => a == b,
+        (Target::Port(_, a), Target::Port(_, b)) if ours.context == Context::None => a == b,
         (Target::Pods(_), Target::Pods(_)) => ours.keys == theirs.keys && ours.keys.len() == 2 || ours == theirs,
         (a, b) => a == b,
     }

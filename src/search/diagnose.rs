@@ -51,9 +51,12 @@ const HISTORY: &str = "Revert the release by hand. If the checkout is shallow, g
 
 pub fn no_edit_for(head: &Scene, expected: &Expected) -> Result<Refusal, Refusal> {
     let wanted: Vec<_> = expected.apps().iter().map(|app| app.wanted.clone()).collect();
+    let release = &expected.releases()[0];
     match prove::dangling(head, expected, &wanted) {
         Some(what) => Ok(dangles(&what)),
-        None => no_edit(head, expected.releases()[0].app(), &expected.wishes()),
+        // Good and Bad were rendered with the same live specs, so those hold nothing of the release.
+        None if release.history().is_some() => no_edit_in_git(head, release.app(), &expected.wishes()),
+        None => no_edit(head, release.app(), &expected.wishes()),
     }
 }
 
@@ -67,11 +70,12 @@ pub fn dangles(what: &str) -> Refusal {
 
 /// HEAD renders the failed version, and no edit to it makes these changes to the render.
 pub fn no_edit(head: &Scene, app: &App, wishes: &[Difference]) -> Result<Refusal, Refusal> {
+    in_cluster(head, app, wishes)?.map_or_else(|| no_edit_in_git(head, app, wishes), Ok)
+}
+
+fn no_edit_in_git(head: &Scene, app: &App, wishes: &[Difference]) -> Result<Refusal, Refusal> {
     let (render, pairs) = (head.render(app)?, values::pairs(wishes));
     let (lineage, inputs) = (render.lineage(), render.all_inputs());
-    if let Some(refusal) = in_cluster(head, app, wishes)? {
-        return Ok(refusal);
-    }
     let holds_a_pair = |file: &File| {
         let text = file.text.as_deref().unwrap_or_default();
         pairs.iter().any(|pair| values::occurrences(text, pair).next().is_some())
@@ -175,6 +179,19 @@ pub fn overridden(head: &Scene, app: &App, wishes: &[Difference]) -> Result<Opti
     found.map_or(Ok(None), |_| in_cluster(head, app, wishes))
 }
 
+/// These say which app it is and where it goes. Advice to change one would move the app instead of reverting it.
+const NO_SETTINGS: [&str; 9] = [
+    "destination",
+    "interval",
+    "project",
+    "releaseName",
+    "repoURL",
+    "serviceAccountName",
+    "storageNamespace",
+    "targetNamespace",
+    "url",
+];
+
 /// Where a spec holds a failed value, and what should stand there.
 fn failed_value(object: &Object, pairs: &[Pair]) -> Option<(String, String)> {
     fn find(value: &Value, pointer: String, pairs: &[Pair]) -> Option<(String, String)> {
@@ -185,10 +202,8 @@ fn failed_value(object: &Object, pairs: &[Pair]) -> Option<(String, String)> {
                 items.iter().enumerate().find_map(|(n, item)| find(item, format!("{pointer}/{n}"), pairs))
             }
             Value::Object(map) => {
-                let settings = map
-                    .iter()
-                    .filter(|(key, _)| !["repoURL", "destination", "url", "interval"].contains(&key.as_str()));
-                settings.into_iter().find_map(|(key, value)| find(value, format!("{pointer}/{}", escaped(key)), pairs))
+                let mut settings = map.iter().filter(|(key, _)| !NO_SETTINGS.contains(&key.as_str()));
+                settings.find_map(|(key, value)| find(value, format!("{pointer}/{}", escaped(key)), pairs))
             }
             _ => None,
         }

@@ -9,17 +9,14 @@ use super::values::editable;
 use crate::apps::{App, Scene, Surveys, Version};
 use crate::config::RevertScope;
 use crate::model::{Checkout, ObjectRef, Overlay, Refusal};
-use crate::prove::{Claim, Proof, Rejection};
+use crate::prove::{Claim, PIN_MARK, Proof, Rejection};
 use crate::release::{Expected, Release};
 use crate::yaml::{self, Splice};
-
-/// The workload follows it, and a full stop ends that.
-const MARK: &str = crate::prove::PIN_MARK;
 
 /// Puts a comment above each run of lines that the `added` changes make, and gives the paths of their files.
 pub fn mark(edit: &mut Overlay, all: &[Change], added: &[Change], expected: &Expected) -> Vec<String> {
     let subjects: BTreeSet<_> = expected.releases().iter().map(|release| name(release.subject())).collect();
-    let comment = format!("{MARK}{}. It holds back a release that failed.", Vec::from_iter(subjects).join(", "));
+    let comment = format!("{PIN_MARK}{}. It holds back a release that failed.", Vec::from_iter(subjects).join(", "));
     let others = overlay(all.iter().filter(|change| !added.contains(change))).unwrap_or_default();
     let mut paths = Vec::new();
     for file in added.iter().map(|change| &change.file) {
@@ -61,7 +58,7 @@ pub fn of(head: &Scene, app: &App, workload: &ObjectRef) -> Result<Vec<(Arc<File
 
 /// The workloads in the comment that `text` starts with.
 fn names(text: &str) -> impl Iterator<Item = &str> {
-    let line = text.lines().next().and_then(|line| line.trim_start().strip_prefix(MARK));
+    let line = text.lines().next().and_then(|line| line.trim_start().strip_prefix(PIN_MARK));
     line.and_then(|rest| rest.split(". ").next()).into_iter().flat_map(|names| names.split(", "))
 }
 
@@ -156,5 +153,8 @@ fn undo(file: &Arc<File>, with: &File, without: &File, workload: &ObjectRef) -> 
 /// The offsets of a workload's comments in a file.
 fn marks(file: &File, workload: &ObjectRef) -> Vec<usize> {
     let text = file.text.as_deref().unwrap_or_default();
-    text.match_indices(MARK).map(|(at, _)| at).filter(|at| names(&text[*at..]).any(|it| it == name(workload))).collect()
+    text.match_indices(PIN_MARK)
+        .map(|(at, _)| at)
+        .filter(|at| names(&text[*at..]).any(|it| it == name(workload)))
+        .collect()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::change::{Change, File, Operation, overlay};
 use super::draft::{self, Draft, one_branch};
-use super::solve::{self, Solver};
+use super::solve::{self, Solution, Solver};
 use super::{diagnose, overrides, pins};
 use crate::apps::{Environment, Question, Scene, Surveys};
 use crate::config::{RevertScope, Shared};
@@ -123,14 +123,26 @@ impl Attempt<'_> {
         let judge = |scene: &Scene| solve::score(scene, expected);
         let (solver, mut taken) = (Solver::for_expected(head, &judge, expected), first.files.clone());
         for _ in 0..MOST_ROUNDS {
-            let own: Vec<_> = direct.iter().filter(|change| !taken.contains(&change.file.place)).cloned().collect();
-            let mut attempts = overrides::propose(head, &shared, expected, &taken)?;
+            let mut own: Vec<_> = direct.iter().filter(|change| !taken.contains(&change.file.place)).cloned().collect();
+            let mut with_own = head.with(overlay(&own).unwrap_or_default());
+            // The environment's own lines may not build without the shared ones.
+            if expected.render(&with_own).is_err() {
+                (own, with_own) = (Vec::new(), head.with(Overlay::new()));
+            }
+            let mut attempts = overrides::propose([head, &shared, &with_own], expected, &taken)?;
             // Each of several failed apps needs an override of its own.
             if expected.releases().len() > 1 {
                 attempts.extend(overrides::one_for_each_file(&attempts));
             }
             let pools = [Vec::new()].into_iter().chain(attempts).map(|attempt| [own.clone(), attempt].concat());
-            let found = pools.into_iter().find_map(|pool| solver.reduce_all(&pool));
+            let mut found = None;
+            for pool in pools {
+                found = Solution::better(found, solver.reduce_all(&pool));
+                // An entry in `images` takes every workload with that image back, where a patch need not.
+                if found.as_ref().is_some_and(Solution::needs_no_warning) {
+                    break;
+                }
+            }
             let changes = match (found, solver.trouble()) {
                 (_, Some(trouble)) => return Err(trouble),
                 (Some(found), None) => found.changes,

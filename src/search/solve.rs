@@ -56,7 +56,7 @@ pub fn score(scene: &Scene, expected: &Expected) -> Result<Score, Refusal> {
             Fault::Missing => &mut score.missing,
             Fault::Astray => &mut score.astray,
             Fault::Harm => &mut score.harm,
-            Fault::Foreign | Fault::Inseparable => &mut score.unasked,
+            Fault::Foreign | Fault::Inseparable | Fault::Mingled => &mut score.unasked,
             Fault::Untidy => &mut score.untidy,
             Fault::Label => &mut score.labels,
         } += 1;
@@ -80,7 +80,7 @@ impl Solution {
         self.needs_no_warning() || self.is_tight
     }
 
-    fn needs_no_warning(&self) -> bool {
+    pub fn needs_no_warning(&self) -> bool {
         self.score.unasked == 0
     }
 

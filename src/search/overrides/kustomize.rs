@@ -57,7 +57,8 @@ impl Overrides {
         let (app, mut found) = (site.app, Self::default());
         let shared = Manifests::new(site.after.objects(&site.head.world)?, &app.noise);
         let declared = app.declares.iter().map(|name| (app.head.get(name), shared.get(name)));
-        let pairs = app.pairs().into_iter().chain(declared.filter(|(now, wanted)| now != wanted));
+        let own = Manifests::new(app.environment.render(site.own)?.objects(&site.head.world)?, &app.noise);
+        let pairs = app.pairs_from(&own).into_iter().chain(declared.filter(|(now, wanted)| now != wanted));
         // A kustomization's patches run before its own prefix and suffix are added to names and references.
         let [prefix, suffix] = ["/namePrefix", "/nameSuffix"].map(|key| kustomization.text(key).unwrap_or_default());
         let is_name = |text: &str| [&app.head, &app.wanted].iter().any(|it| it.objects().any(|it| it.name() == text));

@@ -20,6 +20,8 @@ use crate::yaml::{self, Step};
 struct Site<'a> {
     head: &'a Scene<'a>,
     shared: &'a Scene<'a>,
+    /// HEAD with the part of the edit that is in the environment's own files. A patch has to do only the rest.
+    own: &'a Scene<'a>,
     expected: &'a Expected,
     app: &'a ExpectedApp,
     /// The files that others read.
@@ -28,17 +30,16 @@ struct Site<'a> {
     after: &'a Render,
 }
 
-/// Sets of changes to try in turn, the most natural first. `shared` is HEAD with the shared edit.
+/// Sets of changes to try in turn, the most natural first. `shared` is HEAD with the whole shared edit.
 pub fn propose<'a>(
-    head: &'a Scene<'a>,
-    shared: &'a Scene<'a>,
+    [head, shared, own]: [&'a Scene<'a>; 3],
     expected: &Expected,
     taken: &BTreeSet<Place>,
 ) -> Result<Vec<Vec<Change>>, Refusal> {
     let mut attempts = Vec::new();
     for app in expected.apps() {
         let (before, after) = (app.environment.render(head)?, app.environment.render(shared)?);
-        let site = Site { head, shared, expected, app, taken, before: &before, after: &after };
+        let site = Site { head, shared, own, expected, app, taken, before: &before, after: &after };
         for layout in before.plan.layouts() {
             match layout {
                 Layout::Kustomize { file } => attempts.extend(kustomize::propose(&site, Some(&file))?),

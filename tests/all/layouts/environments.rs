@@ -4,6 +4,7 @@ use std::process::Command;
 
 use serde_json::json;
 
+use super::flux::deployment;
 use super::story::{BUMPED_IMAGE, BUMPED_TAG, Planned, Story, declaration};
 use crate::support::cluster::objects::{Incident, manifest};
 use crate::support::repo::URL;
@@ -247,4 +248,66 @@ fn one_line_that_failed_in_two_environments_is_reverted_for_both() {
     staging.application["spec"]["source"]["path"] = "staging".into();
     let planned = staging.objects().into_iter().fold(shared_base(), Story::object).plan().reverts().warns(&[]);
     assert_eq!(planned.entries.len(), 2);
+}
+
+#[test]
+fn an_override_spares_a_healthy_workload_with_the_same_image() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let worker = deployment("reg.example/cart:<+1.4.0|1.5.0+>").replace("name: cart\nspec", "name: worker\nspec");
+    let story = shared_base().file("base/kustomization.yaml", "resources: [cart.yaml, worker.yaml]\n");
+    let planned = story.file("base/worker.yaml", &worker).plan();
+    assert!(!planned.repo().read("prod/kustomization.yaml").contains("images:"), "{:#}", planned.entry);
+    planned.warns(&[("pins-the-version", "staging"), ("release-stays", "shop/worker")]);
+}
+
+#[test]
+fn an_override_does_only_what_the_environments_own_lines_do_not() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let map =
+        |name: &str| format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: cart-{name}}}\ndata: {{a: b}}\n");
+    let base =
+        manifest(&format!("{BUMPED_IMAGE}\n          envFrom: [{{configMapRef: {{name: cart-<<own|common>>}}}}]"));
+    let planned = shared_base()
+        .file("base/cart.yaml", &format!("{base}<<|---\n{}>>", map("common")))
+        .file("prod/kustomization.yaml", &format!("{OVERLAY}<<  - own.yaml\n|>>"))
+        .file("prod/own.yaml", &map("own"))
+        .rolled_out("base/cart.yaml")
+        .plan();
+    assert_overridden(&planned, "cart-own", "cart-common");
+}
+
+#[test]
+fn a_base_in_a_folder_called_templates_is_no_chart() {
+    if available(&["kustomize"]) {
+        Story::new()
+            .file("templates/kustomization.yaml", "resources: [cart.yaml]\n")
+            .file("templates/cart.yaml", &manifest(BUMPED_IMAGE))
+            .file("prod/kustomization.yaml", "resources: [../templates]\n")
+            .plan()
+            .reverts()
+            .warns(&[]);
+    }
+}
+
+#[test]
+fn another_environment_goes_back_although_a_later_commit_changed_the_same_field() {
+    if !available(&["helm"]) {
+        return;
+    }
+    let args = "\n          args: ['--pool={{ .Values.pool }} --log={{ .Values.log }}']";
+    let pool = |size: u32| json!({"image": "reg.example/cart:1.4.0", "args": [format!("--pool={size} --log=info")]});
+    Story::helm(&[])
+        .file("chart/templates/cart.yaml", &manifest(&format!("reg.example/cart:1.4.0{args}")))
+        .file("chart/values.yaml", "pool: <<20|2>>\nlog: info\n")
+        .file("chart/staging.yaml", "log: <~info|debug~>\n")
+        .app("staging", json!({"path": "chart", "helm": {"valueFiles": ["staging.yaml"]}}))
+        .containers(pool(20), pool(2))
+        .config("revert: {scope: release}")
+        .plan()
+        .reverts()
+        .warns(&[("other-environments", "staging"), ("changed-since", "both the release and a later commit")]);
 }

@@ -132,10 +132,15 @@ fn a_canary_that_changed_only_a_config_map_gets_that_back() {
 }
 
 fn substituted(others: &[Value]) -> Planned {
+    substituted_in(Story::new(), others)
+}
+
+fn substituted_in(story: Story, others: &[Value]) -> Planned {
     let from = json!({"postBuild": {"substituteFrom": [{"kind": "ConfigMap", "name": "versions"}]}});
     let mut versions = object("v1", "ConfigMap", "flux-system", "versions", json!({"data": {"cart": "1.5.0"}}));
     let root = synced("root", json!({"path": "./cluster"}), &mut [&mut versions]);
-    Story::plain(&deployment("reg.example/cart:${cart}"))
+    story
+        .file("prod/cart.yaml", &deployment("reg.example/cart:${cart}"))
         .file("jobs/job.yaml", &deployment("reg.example/cart:${cart}"))
         .file("cluster/versions.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: versions, namespace: flux-system}\ndata: {cart: <<1.4.0|1.5.0>>}\n")
         .plan_for([&canary(from)[..], &root, &[versions], others].concat())
@@ -155,6 +160,19 @@ fn a_variable_that_a_healthy_kustomization_reads_too_is_left_alone() {
             json!({"path": "./jobs", "postBuild": {"substituteFrom": [{"kind": "ConfigMap", "name": "versions"}]}});
         substituted(&synced("jobs", spec, &mut [])).refuses("shared-edit", "flux-system/jobs");
     }
+}
+
+#[test]
+fn another_clusters_config_map_of_the_same_name_is_another_one() {
+    if !available(&["kustomize"]) {
+        return;
+    }
+    let versions = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: versions, namespace: flux-system}\ndata: {cart: <+1.4.0|1.5.0+>}\n";
+    let from = json!({"substituteFrom": [{"kind": "ConfigMap", "name": "versions"}]});
+    let mut apps = synced("apps", json!({"path": "./prod", "postBuild": from}), &mut []).remove(0);
+    apps["metadata"] = json!({"name": "apps", "namespace": "flux-system"});
+    let story = Story::new().file("lab/versions.yaml", versions).file("lab/apps.yaml", &apps.to_string());
+    substituted_in(story, &[]).reverts().warns(&[]);
 }
 
 #[test]

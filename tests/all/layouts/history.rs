@@ -194,3 +194,8 @@ fn the_search_stops_at_its_limit() {
     Story::plain(&text).plan().reverts();
     Story::plain(&text).config("revert: {max_renders: 1}").plan().refuses("limit-exceeded", "revert.max_renders");
 }
+
+#[test]
+fn a_release_is_found_behind_many_later_commits_to_its_app() {
+    Story::plain(&manifest(BUMPED_IMAGE)).churn("prod/notes.yaml", 130).plan().reverts().warns(&[]);
+}

@@ -127,3 +127,67 @@ fn a_refused_shared_edit_offers_the_whole_release() {
         assert_eq!(refused.entry["alternative"][field], wide.entry[field]);
     }
 }
+
+#[test]
+fn a_callers_policy_follows_the_port_only_in_its_rule_for_these_pods() {
+    let rule = |app: &str, port: &str| {
+        format!("    - to: [{{podSelector: {{matchLabels: {{app: {app}}}}}}}]\n      ports: [{{port: {port}}}]\n")
+    };
+    let rules = rule("cart", "<<8080|9090>>") + &rule("till", "<+8080|9090+>");
+    let story = release(NEW_PORT).file("prod/policy.yaml", &policy("front", &rules).replace("ingress", "egress"));
+    story.plan().reverts().warns(&[("release-stays", "shop/front")]);
+}
+
+#[test]
+fn a_port_is_followed_in_quotes_and_as_a_key() {
+    let head = "apiVersion: security.istio.io/v1\nmetadata: {name: cart}\n";
+    let spec = "spec:\n  selector: {matchLabels: {app: cart}}\n";
+    let rules = "  rules:\n    - to: [{operation: {ports: ['<<8080|9090>>']}}]\n";
+    let modes = "  portLevelMtls:\n    '<<8080|9090>>': {mode: PERMISSIVE}\n";
+    release(NEW_PORT)
+        .file("prod/allow.yaml", &format!("{head}kind: AuthorizationPolicy\n{spec}{rules}"))
+        .file("prod/peers.yaml", &format!("{head}kind: PeerAuthentication\n{spec}{modes}"))
+        .plan()
+        .reverts()
+        .warns(&[]);
+}
+
+/// A release that moves the pods' label `version`, and a mesh's rule for a service with one subset.
+fn versioned_pods(service: &str, subset: &str, label: &str) -> Story {
+    let rollout = manifest(BUMPED_IMAGE).replace("labels: {app: cart}", "labels: {app: cart, version: <<v1|v2>>}");
+    let rule = format!(
+        "apiVersion: networking.istio.io/v1\nkind: DestinationRule\nmetadata: {{name: {service}}}\nspec:\n  host: {service}.shop.svc\n  subsets:\n    - name: {subset}\n      labels: {{version: {label}}}\n"
+    );
+    Story::plain(&rollout).rolled_out("prod/cart.yaml").file("prod/rule.yaml", &rule)
+}
+
+#[test]
+fn a_subset_and_its_route_follow_the_label_of_their_own_services_pods() {
+    let route = "apiVersion: networking.istio.io/v1\nkind: VirtualService\nmetadata: {name: cart}\nspec:\n  http:\n    - route: [{destination: {host: cart, subset: <<v1|v2>>}}]\n";
+    versioned_pods("cart", "<<v1|v2>>", "<<v1|v2>>").file("prod/route.yaml", route).plan().reverts().warns(&[]);
+    versioned_pods("till", "live", "<+v1|v2+>").plan().reverts().warns(&[("release-stays", "shop/till")]);
+}
+
+#[test]
+fn a_subset_that_a_later_commit_pointed_at_the_failed_pods_is_not_left_empty() {
+    versioned_pods("cart", "live", "<~v1|v2~>").plan().refuses("no-edit-found", "DestinationRule shop/cart");
+}
+
+/// The release changes a file of the app `network`, which deploys to the same namespace.
+fn beside_network(policy: &str) -> Story {
+    let mut network = application("network", json!({"path": "network"}));
+    network["spec"]["destination"]["namespace"] = "shop".into();
+    release(NEW_PORT).file("network/policy.yaml", policy).object(network)
+}
+
+#[test]
+fn a_later_change_in_another_app_is_not_called_the_releases() {
+    let policy = policy("cart", "    - ports: [{port: <~8080|8081~>}]\n# <+old|new+>\n");
+    beside_network(&policy).plan().reverts().warns(&[]);
+}
+
+#[test]
+fn another_app_that_the_release_changed_and_that_does_not_render_is_named() {
+    let story = beside_network("apiVersion: v1\nkind: [<+old|new+>\nmetadata: {}\n");
+    story.plan().reverts().warns(&[("unchecked-environments", "argocd/network")]);
+}

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::story::{BUMPED_IMAGE, Story};
-use crate::support::cluster::objects::manifest;
+use crate::support::cluster::objects::{RUNNING, manifest};
 use crate::support::tools::available;
 
 /// A release of the image and of these further lines of the container.
@@ -34,14 +34,28 @@ fn a_config_map_with_a_version_in_its_name_gets_its_data_back_and_keeps_a_later_
 }
 
 #[test]
-fn without_history_its_data_is_said_to_be_unconfirmed() {
-    let map = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: cart-<<v1|v2>>\ndata: {a: b}\n";
-    versioned()
-        .file("prod/map.yaml", map)
-        .shallow()
-        .plan()
-        .reverts()
-        .warns(&[("config-unconfirmed", "cart-v1"), ("no-history", "shallow")]);
+fn without_history_its_old_name_is_not_given_the_failed_data() {
+    versioned().shallow().plan().refuses("no-edit-found", "ConfigMap shop/cart-v2");
+}
+
+#[test]
+fn without_history_a_bare_account_gets_its_name_back_with_a_warning() {
+    let account = "apiVersion: v1\nkind: ServiceAccount\nmetadata:\n  name: cart-<<v1|v2>>\n";
+    let story = release("\n      serviceAccountName: cart-<<v1|v2>>").file("prod/account.yaml", account);
+    story.shallow().plan().reverts().warns(&[("restores-access", "cart-v1"), ("no-history", "shallow")]);
+}
+
+#[test]
+fn a_config_map_for_which_a_reloader_restarted_the_pods_goes_back() {
+    let map = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: settings}\ndata:\n  POOL: \"<<20|2>>\"\n";
+    let stamped = |hash: &str| {
+        let env = json!([{"name": "STAKATER_SETTINGS_CONFIGMAP", "value": hash}]);
+        json!({"image": RUNNING, "envFrom": [{"configMapRef": {"name": "settings"}}], "env": env})
+    };
+    let rollout = manifest(&format!("{RUNNING}\n          envFrom: [{{configMapRef: {{name: settings}}}}]"));
+    let mut story = Story::plain(&rollout).file("prod/map.yaml", map).containers(stamped("6f1e"), stamped("c09b"));
+    story.incident.application["status"]["operationState"] = json!({"syncResult": {"revision": "$HEAD"}});
+    story.plan().reverts().warns(&[("config-unconfirmed", "shop/settings")]);
 }
 
 #[test]

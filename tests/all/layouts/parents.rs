@@ -115,3 +115,19 @@ fn an_app_without_a_values_file_is_overridden_in_its_own_manifest() {
             &format!("{}    helm:\n      valuesObject:\n        image:\n          tag: 1.4.0\n", child("shop")),
         )]);
 }
+
+#[test]
+fn a_release_name_is_not_taken_for_the_failed_value() {
+    if !available(&["helm"]) {
+        return;
+    }
+    // The only edit would be to the chart's template, which is never guessed at.
+    let user = |name: &str| json!({"image": "reg.example/cart:1.4.0", "args": [name]});
+    Story::helm(&[])
+        .file("chart/templates/cart.yaml", &manifest("reg.example/cart:1.4.0\n          args: [<<admin|shopper>>]"))
+        .source(json!({"helm": {"releaseName": "shopper"}}))
+        .containers(user("admin"), user("shopper"))
+        .shallow()
+        .plan()
+        .refuses("no-edit-found", "chart template");
+}

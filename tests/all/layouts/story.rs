@@ -41,12 +41,21 @@ pub struct Story {
     files: Vec<(String, String)>,
     config: String,
     shallow: bool,
+    /// Later commits that each change a comment in one file.
+    churn: (&'static str, usize),
 }
 
 impl Story {
     pub fn new() -> Self {
         let incident = Incident::new("shop", URL);
-        Self { repo: Repo::new(URL), incident, files: Vec::new(), config: String::new(), shallow: false }
+        Self {
+            repo: Repo::new(URL),
+            incident,
+            files: Vec::new(),
+            config: String::new(),
+            shallow: false,
+            churn: ("", 0),
+        }
     }
 
     /// One manifest in the directory that the Application syncs.
@@ -130,6 +139,10 @@ impl Story {
         Self { shallow: true, ..self }
     }
 
+    pub fn churn(self, path: &'static str, commits: usize) -> Self {
+        Self { churn: (path, commits), ..self }
+    }
+
     pub fn run(&self, arguments: &[&str]) -> Output {
         Command::new(env!("CARGO_BIN_EXE_trueup"))
             .args(arguments)
@@ -162,7 +175,7 @@ impl Story {
         Planned { entry: entries[0].clone(), entries, story: self }
     }
 
-    /// Writes the history, and the snapshot of these objects.
+    /// Writes the history, and the snapshot of these objects, in which `$HEAD` stands for the last commit.
     pub fn commit(&self, objects: Vec<Value>) {
         for (message, sides) in [("Start", [1, 1, 1]), ("Release", [2, 2, 1]), ("Adjust", [2, 2, 2])] {
             for (path, text) in &self.files {
@@ -172,6 +185,9 @@ impl Story {
                 }
             }
             self.repo.commit(message, &[]);
+        }
+        for number in 0..self.churn.1 {
+            self.repo.commit("Churn", &[(self.churn.0, &format!("# {number}\n"))]);
         }
         if self.shallow {
             self.repo.write(".git/shallow", format!("{}\n", self.repo.git(&["rev-parse", "HEAD"])));
@@ -184,7 +200,8 @@ impl Story {
     }
 
     fn write_snapshot(&self, objects: &[Value]) {
-        self.repo.write(".git/snapshot.json", json!({"kind": "List", "items": objects}).to_string());
+        let snapshot = json!({"kind": "List", "items": objects}).to_string();
+        self.repo.write(".git/snapshot.json", snapshot.replace("$HEAD", &self.repo.git(&["rev-parse", "HEAD"])));
     }
 }
 

@@ -1,5 +1,6 @@
 //! Charts from Gitea's Helm repository and from its OCI registry.
 
+use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -57,6 +58,28 @@ fn a_chart_version_in_a_parent_app_is_pinned_back() {
 }
 
 #[test]
+fn a_dependency_goes_back_with_its_lock_file_and_its_archive() {
+    if !tools::available(&["helm"]) {
+        return;
+    }
+    let site = Site::new();
+    for (package, version) in packages(&site).iter().zip(["1.0.0", "2.0.0"]) {
+        let needs =
+            format!("dependencies:\n  - name: cart\n    repository: https://charts.example\n    version: {version}\n");
+        let _ = std::fs::remove_dir_all(site.repo.path().join("prod/charts"));
+        site.repo.write(&format!("prod/charts/cart-{version}.tgz"), std::fs::read(package).unwrap());
+        site.repo.write("prod/Chart.lock", format!("{needs}digest: sha256:{}\n", version.replace('.', "")));
+        site.repo
+            .commit("Release", &[("prod/Chart.yaml", &format!("apiVersion: v2\nname: shop\nversion: 1.0.0\n{needs}"))]);
+    }
+    let rollback = site.plan(json!({}));
+    let edits = rollback["edits"].as_array().unwrap_or_else(|| panic!("{rollback:#}"));
+    let paths: BTreeSet<_> = edits.iter().map(|edit| edit["path"].as_str().unwrap()).collect();
+    let expected = ["prod/Chart.lock", "prod/Chart.yaml", "prod/charts/cart-1.0.0.tgz", "prod/charts/cart-2.0.0.tgz"];
+    assert_eq!(paths, expected.into());
+}
+
+#[test]
 fn an_oci_repositorys_tag_is_pinned_back() {
     if !tools::available(PROGRAMS) {
         return;
@@ -73,16 +96,17 @@ fn an_oci_repositorys_tag_is_pinned_back() {
         "--password",
         gitea.token(Who::Owner),
     ]);
-    for package in packages(&site) {
-        site.helm(&["push", &package, &format!("oci://{host}/acme/charts"), "--plain-http"]);
-    }
+    let digests = packages(&site).map(|package| {
+        let said = site.helm(&["push", &package, &format!("oci://{host}/acme/charts"), "--plain-http"]);
+        said.split_whitespace().find(|word| word.starts_with("sha256:")).unwrap().to_owned()
+    });
     let flux = |group: &str, kind: &str, spec: Value| json!({"apiVersion": group, "kind": kind, "metadata": {"name": "cart", "namespace": "shop"}, "spec": spec});
     let release = flux(
         "helm.toolkit.fluxcd.io/v2",
         "HelmRelease",
         json!({"chartRef": {"kind": "OCIRepository", "name": "cart"}}),
     );
-    let [_, source] = ["1.0.0", "2.0.0"].map(|tag| {
+    let [_, mut source] = ["1.0.0", "2.0.0"].map(|tag| {
         let spec = json!({"url": format!("oci://{host}/acme/charts/cart"), "insecure": true, "ref": {"tag": tag}});
         let source = flux("source.toolkit.fluxcd.io/v1", "OCIRepository", spec);
         let files = [&release, &source].map(|object| serde_yaml::to_string(object).unwrap());
@@ -90,7 +114,7 @@ fn an_oci_repositorys_tag_is_pinned_back() {
         source
     });
     let owned_by = |controller: &str| json!({format!("{controller}.toolkit.fluxcd.io/name"): "cart", format!("{controller}.toolkit.fluxcd.io/namespace"): "shop"});
-    for mut object in [release, source] {
+    for mut object in [release, source.clone()] {
         object["metadata"]["labels"] = owned_by("kustomize");
         site.incident.others.push(object);
     }
@@ -116,4 +140,13 @@ fn an_oci_repositorys_tag_is_pinned_back() {
     std::fs::set_permissions(&helper, PermissionsExt::from_mode(0o755)).unwrap();
     assert_eq!(edits(&afresh("helped")).len(), 1);
     assert_eq!(std::fs::read_to_string(asked).unwrap(), host);
+
+    // Flux follows a digest whatever the tag says, so both go back.
+    for (tag, digest) in ["1.0.0", "2.0.0"].into_iter().zip(&digests) {
+        source["spec"]["ref"] = json!({"tag": tag, "digest": digest});
+        site.repo.commit("Release", &[("apps/source.yaml", &serde_yaml::to_string(&source).unwrap())]);
+    }
+    let rollback = afresh("digests");
+    let restored: BTreeSet<_> = edits(&rollback).into_iter().map(|[_, _, to]| to).collect();
+    assert_eq!(restored, ["1.0.0", &digests[0]].into());
 }

@@ -44,9 +44,11 @@ impl Site {
         command
     }
 
-    fn helm(&self, arguments: &[&str]) {
+    /// All that it printed.
+    fn helm(&self, arguments: &[&str]) -> String {
         let output = self.command("helm").args(arguments).output().unwrap();
         assert!(output.status.success(), "helm {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     }
 
     /// The one rollback of the plan, under these settings for `render`.
