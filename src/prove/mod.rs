@@ -27,7 +27,10 @@ use crate::release::{Deviation, Expected, ExpectedApp, Fault, Kinds, Role};
 
 /// An edit with which git renders what is expected.
 #[derive(Debug, Clone)] // No `Default` or `Deserialize`: either would skip the proof.
-pub struct Proof(Revert);
+pub struct Proof {
+    revert: Revert,
+    overruled: Option<String>,
+}
 
 #[derive(Debug)]
 pub enum Rejection {
@@ -118,11 +121,16 @@ impl Proof {
         findings.renders = head.versions();
 
         let edits = files.iter().flat_map(|file| edits(file, &findings.secrets)).collect();
-        Ok(Self(Revert { base: base.clone(), files, edits, findings }))
+        Ok(Self { revert: Revert { base: base.clone(), files, edits, findings }, overruled: trial.overruled() })
     }
 
     pub fn revert(&self) -> &Revert {
-        &self.0
+        &self.revert
+    }
+
+    /// Where the edit changes a later commit's value in an environment that did not fail, as a sentence.
+    pub fn overruled(&self) -> Option<&str> {
+        self.overruled.as_deref()
     }
 }
 
@@ -146,6 +154,17 @@ impl Trial<'_> {
             return Err(Rejection::FromCluster);
         }
         Ok(())
+    }
+
+    fn overruled(&self) -> Option<String> {
+        let apps = self.expected.apps();
+        let found = self.deviations.iter().find(|it| it.fault == Fault::Mingled && apps[it.app].role == Role::Other)?;
+        Some(format!(
+            "{} did not fail, and the revert would change {} of {} from the value that a later commit gave it",
+            code(&apps[found.app].environment.name),
+            code(&found.difference.path),
+            code(&found.object),
+        ))
     }
 
     /// The apps that failed, each with its render under the edit.

@@ -21,7 +21,16 @@ const MOST_ROUNDS: usize = 8;
 pub fn prove(head: &Scene, drafts: &[&Draft], surveys: &Surveys) -> Result<Proof, Refusal> {
     let (scope, shared) = (drafts[0].expected.scope(), head.world.config.revert.shared);
     if scope == RevertScope::Release {
-        return whole_release(head, drafts, surveys);
+        let proof = whole_release(head, drafts, surveys)?;
+        // The scope asks for the release to go back, but not for later work in a healthy environment to change.
+        return match proof.overruled().filter(|_| shared != Shared::Everywhere) {
+            Some(reason) => Err(Refusal::new(
+                Code::SharedEdit,
+                reason,
+                "Check that field. To go ahead, also set `revert.shared` to `everywhere`.",
+            )),
+            None => Ok(proof),
+        };
     }
     let joint = (drafts.len() > 1).then(|| Expected::new(head, releases(drafts), scope, &[])).transpose()?;
     let attempt = Attempt { head, expected: joint.as_ref().unwrap_or(&drafts[0].expected), surveys };

@@ -294,19 +294,24 @@ fn a_base_in_a_folder_called_templates_is_no_chart() {
 }
 
 #[test]
-fn another_environment_goes_back_although_a_later_commit_changed_the_same_field() {
+fn a_later_value_in_another_environment_changes_only_when_that_is_allowed() {
     if !available(&["helm"]) {
         return;
     }
     let args = "\n          args: ['--pool={{ .Values.pool }} --log={{ .Values.log }}']";
     let pool = |size: u32| json!({"image": "reg.example/cart:1.4.0", "args": [format!("--pool={size} --log=info")]});
-    Story::helm(&[])
-        .file("chart/templates/cart.yaml", &manifest(&format!("reg.example/cart:1.4.0{args}")))
-        .file("chart/values.yaml", "pool: <<20|2>>\nlog: info\n")
-        .file("chart/staging.yaml", "log: <~info|debug~>\n")
-        .app("staging", json!({"path": "chart", "helm": {"valueFiles": ["staging.yaml"]}}))
-        .containers(pool(20), pool(2))
-        .config("revert: {scope: release}")
+    let story = || {
+        Story::helm(&[])
+            .file("chart/templates/cart.yaml", &manifest(&format!("reg.example/cart:1.4.0{args}")))
+            .file("chart/values.yaml", "pool: <<20|2>>\nlog: info\n")
+            .file("chart/staging.yaml", "log: <~info|debug~>\n")
+            .app("staging", json!({"path": "chart", "helm": {"valueFiles": ["staging.yaml"]}}))
+            .containers(pool(20), pool(2))
+    };
+    let refused = story().config("revert: {scope: release}").plan().refuses("shared-edit", "a later commit gave it");
+    assert_eq!(refused.entry["alternative"]["edits"][0]["to"], "20");
+    story()
+        .config("revert: {scope: release, shared: everywhere}")
         .plan()
         .reverts()
         .warns(&[("other-environments", "staging"), ("changed-since", "both the release and a later commit")]);
