@@ -3,17 +3,18 @@
 use serde_json::Value;
 
 use super::Update;
-use super::faults::{Blame, Fault};
+use super::faults::{Blame, Fault, NO_EARLIER_POD};
 use crate::detect::Context;
 use crate::detect::read::{Event, condition, number, time};
 use crate::model::text::code;
-use crate::model::{Image, Json, Object};
+use crate::model::{Image, Json, Object, images};
 
 /// What registries and container runtimes say, in lower case.
 const NO_SUCH_IMAGE: &[&str] =
     &["not found", "notfound", "manifest unknown", "name unknown", "no match for platform", "no matching manifest"];
-const DENIED: &[&str] =
-    &["unauthorized", "denied", "forbidden", "authorization failed", "does not exist", "no such host"];
+const DENIED: &[&str] = &["unauthorized", "denied", "forbidden", "authorization failed", "does not exist"];
+/// A runtime that cannot create a container has usually met trouble on its node. These are faults of the template.
+const UNFIT: &[&str] = &["no command specified", "executable file not found", "unable to find user", "no users found"];
 const OUTAGE: &[&str] = &[
     "timeout",
     "deadline exceeded",
@@ -26,6 +27,7 @@ const OUTAGE: &[&str] = &[
     "bad gateway",
     "internal server error",
     "no space left",
+    "no such host",
 ];
 
 /// None when no container shows what is wrong.
@@ -39,17 +41,18 @@ pub fn judge(pod: &Object, events: &[Event], update: &Update, context: &Context)
         .filter_map(|status| {
             let name = status.text("/name")?;
             let fault = of_container(status, events, update, was_just_ready)?;
-            Some(match container(&update.failed, name) {
+            let fault = match container(&update.failed, name) {
                 Some(_) => Fault { evidence: vec![describe(pod, status)], ..fault },
                 None => Fault::new(Blame::Cluster, format!("{}, and that container was injected", fault.summary)),
-            })
+            };
+            Some((fault, status.at("/state/running").is_object() || last_end(status).is_object()))
         })
         .collect();
-    // An injected proxy that is down takes the release's own containers with it.
-    let outside = faults.iter().position(|fault| fault.blame == Blame::Cluster);
-    let worst = || (0..faults.len()).rev().max_by_key(|index| faults[*index].blame);
-    let chosen = outside.or_else(worst);
-    chosen.and_then(|index| faults.into_iter().nth(index)).or_else(|| of_mount(events))
+    // An injected proxy that is down takes the release's own containers with it, but only once they have started.
+    let rank = |(fault, has_started): &(Fault, bool)| {
+        (fault.blame > Blame::Cluster && !has_started, fault.blame == Blame::Cluster, fault.blame)
+    };
+    faults.into_iter().rev().max_by_key(rank).map(|(fault, _)| fault).or_else(|| of_mount(events))
 }
 
 fn of_container(status: &Value, events: &[Event], update: &Update, was_just_ready: bool) -> Option<Fault> {
@@ -62,9 +65,14 @@ fn of_container(status: &Value, events: &[Event], update: &Update, was_just_read
     match waiting {
         Some("ErrImagePull" | "ImagePullBackOff") => return Some(of_pull(name, message, events, update)),
         Some("InvalidImageName") => return quoting(Blame::Release, "has no valid image name"),
-        Some("CreateContainerConfigError" | "CreateContainerError") => {
-            let is_slow = ["timed out", "deadline exceeded", "is reserved"].iter().any(|text| message.contains(text));
-            return quoting(if is_slow { Blame::Cluster } else { Blame::Release }, "cannot be set up");
+        Some(reason @ ("CreateContainerConfigError" | "CreateContainerError")) => {
+            let says = |texts: &[&str]| texts.iter().any(|text| message.contains(text));
+            let blame = match () {
+                () if says(&["timed out", "deadline exceeded", "is reserved", "no space left"]) => Blame::Cluster,
+                () if reason == "CreateContainerConfigError" || says(UNFIT) => Blame::Release,
+                () => Blame::Unclear,
+            };
+            return quoting(blame, "cannot be set up");
         }
         _ => {}
     }
@@ -117,12 +125,15 @@ fn of_pull(name: &str, message: &str, events: &[Event], update: &Update) -> Faul
     let says = |texts: &[&str]| texts.iter().any(|text| answer.contains(text));
     let is_elsewhere = old.map(|old| Image::parse(old).name) != Some(Image::parse(image).name)
         || update.running.at("/spec/imagePullSecrets") != update.failed.at("/spec/imagePullSecrets");
-    let (blame, what) = if says(OUTAGE) || (says(DENIED) && !is_elsewhere) {
+    let is_new_registry =
+        !update.running.is_null() && images(&update.running).all(|(_, known)| registry(known) != registry(image));
+    let (blame, what) = if says(&["no such host"]) && is_new_registry {
+        let doubt = "The release names a new registry, whose name does not resolve. The cluster's DNS may be down.";
+        (Blame::Likely(doubt), "the registry of the new image is not found")
+    } else if says(OUTAGE) || (says(DENIED) && !is_elsewhere) {
         (Blame::Cluster, "the registry does not serve the image")
-    } else if says(DENIED) && update.running.is_null() {
-        let doubt =
-            "The registry refuses the image, and trueup has no earlier pod to tell whether the release caused that.";
-        (Blame::Likely(doubt), "the registry refuses the image")
+    } else if (says(DENIED) || says(NO_SUCH_IMAGE)) && update.running.is_null() {
+        (Blame::Likely(NO_EARLIER_POD), "the registry refuses the image")
     } else if says(DENIED) {
         (Blame::Release, "the release asks for an image in a way that the registry does not accept")
     } else if says(NO_SUCH_IMAGE) && old == new {
@@ -133,6 +144,11 @@ fn of_pull(name: &str, message: &str, events: &[Event], update: &Update) -> Faul
         (Blame::Unclear, "an image cannot be pulled")
     };
     Fault::quoting(blame, what, message)
+}
+
+/// An image with no host in its name comes from the runtime's default registry.
+fn registry(image: &str) -> Option<&str> {
+    image.split_once('/').map(|(first, _)| first).filter(|first| first.contains(['.', ':']))
 }
 
 fn of_mount(events: &[Event]) -> Option<Fault> {

@@ -14,6 +14,9 @@ const EVENTS_SHOWN: usize = 3;
 /// A controller repeats a creation that failed at least every 1,000 seconds, so an older Event is of a past trouble.
 const REPEATED_WITHIN: SignedDuration = SignedDuration::from_mins(30);
 
+/// The doubt where there is no earlier template, as for a Job.
+pub const NO_EARLIER_POD: &str = "trueup has no earlier pod to tell whether the release changed what stops this one.";
+
 /// Of several pods, the last of these decides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Blame {
@@ -133,11 +136,13 @@ fn of_node(pod: &Object, events: &[read::Event]) -> Option<Fault> {
     }
     let disruption = Some(condition(pod, "DisruptionTarget")).filter(|it| it["status"] == "True");
     let reason = pod.text("/status/reason").or_else(|| disruption?.text("/reason"))?;
-    Some(Fault::quoting(
-        Blame::Cluster,
-        "a new pod was turned off its node",
-        pod.text("/status/message").unwrap_or(reason),
-    ))
+    let message = pod.text("/status/message").unwrap_or(reason);
+    let own_limits =
+        ["exceeds the total limit of containers", "its local ephemeral storage limit", "Usage of EmptyDir"];
+    Some(match own_limits.iter().any(|text| message.contains(text)) {
+        true => Fault::quoting(Blame::Release, "a new pod used more disk than its own limit", message),
+        false => Fault::quoting(Blame::Cluster, "a new pod was turned off its node", message),
+    })
 }
 
 /// What the API server answered when the controller last tried to create a pod.

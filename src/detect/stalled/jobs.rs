@@ -31,14 +31,16 @@ pub fn judge(job: &ObjectRef, message: &str, context: &Context) -> Option<Fault>
     let Some(job) = context.objects.get(job) else {
         return ["deadline", "DeadlineExceeded", "InProgress"].iter().any(|it| message.contains(it)).then(timed_out);
     };
+    // A pod that failed on the way says nothing against a Job that has done its work.
+    if condition(job, "Complete")["status"] == "True" {
+        return Some(Fault::new(Blame::Unclear, "the Job has completed since"));
+    }
     let (fault, failed) = (faults::judge(&Update::first(job, job, context), context), condition(job, "Failed"));
     if fault.blame != Blame::Unclear {
         Some(fault)
     } else if failed["status"] == "True" {
         // The Job controller deletes the pods that were running at the deadline.
         (failed["reason"] == "DeadlineExceeded").then(timed_out)
-    } else if condition(job, "Complete")["status"] == "True" {
-        Some(Fault::new(Blame::Unclear, "the Job has completed since"))
     } else {
         Some(Fault::new(Blame::Unclear, "the Job is still running"))
     }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Update;
-use super::faults::{Blame, Fault};
+use super::faults::{Blame, Fault, NO_EARLIER_POD};
 use crate::detect::read::condition;
 use crate::manifest::thousandths;
 use crate::model::text::code;
@@ -20,6 +20,7 @@ pub fn judge<'a>(pod: &Object, update: &Update, nodes: impl Iterator<Item = &'a 
     let message = verdict(pod)?;
     let changed =
         |fields: &[&str]| fields.iter().any(|field| update.running["spec"][field] != update.failed["spec"][field]);
+    let is_first = update.running.is_null();
     let is_full = message.contains("Insufficient ") || message.contains("Too many pods");
     let (blame, what) = if let Some((resource, request)) = raised_request(pod, update) {
         let largest = nodes.map(|node| amount(&node.at("/status/allocatable")[resource])).max();
@@ -27,6 +28,11 @@ pub fn judge<'a>(pod: &Object, update: &Update, nodes: impl Iterator<Item = &'a 
             "trueup could not see the nodes, so it cannot tell a request that fits none of them from a full cluster.";
         match largest {
             Some(largest) if request <= largest => (Blame::Cluster, "the cluster has no room for the new pods".into()),
+            Some(_) if is_first => (
+                Blame::Likely(NO_EARLIER_POD),
+                format!("the new pods ask for more {} than any node has", code(resource)),
+            ),
+            None if is_first => (Blame::Cluster, "the cluster has no room for the new pods".into()),
             Some(_) => (Blame::Release, format!("the release asks for more {} than any node has", code(resource))),
             None => {
                 (Blame::Likely(doubt), format!("the release asks for more {}, and no node has it free", code(resource)))
@@ -35,7 +41,10 @@ pub fn judge<'a>(pod: &Object, update: &Update, nodes: impl Iterator<Item = &'a 
     } else if is_full {
         (Blame::Cluster, "the cluster has no room for the new pods".into())
     } else if message.contains("persistentvolumeclaim") && message.contains("not found") && changed(&["volumes"]) {
-        (Blame::Release, "the new pods name a claim that does not exist".into())
+        let blame = if is_first { Blame::Likely(NO_EARLIER_POD) } else { Blame::Release };
+        (blame, "the new pods name a claim that does not exist".into())
+    } else if is_first {
+        (Blame::Unclear, "no node can take the new pods".into())
     } else if (message.contains("didn't match") && changed(&["nodeSelector", "affinity", "topologySpreadConstraints"]))
         || (message.contains("untolerated taint") && changed(&["tolerations"]))
     {

@@ -178,6 +178,9 @@ fn the_new_containers_say_who_is_to_blame() {
             "key url",
         ),
         (waiting("CreateContainerConfigError", "failed to sync secret cache: timed out"), ("", ""), "skip", "no fault"),
+        (waiting("CreateContainerError", "mkdir: no space left on device"), ("", ""), "skip", "no fault"),
+        (waiting("CreateContainerError", "failed to create shim task"), ("", ""), "skip", "nothing shows"),
+        (waiting("CreateContainerError", "no command specified"), ("", ""), "revert:", "cannot be set up"),
         (waiting("InvalidImageName", ""), ("", ""), "revert:", "no valid image name"),
         (pull("reg.example/cart:1.5.0: not found"), ("", ""), "revert:", "does not exist"),
         (pull("unexpected status: 503 Service Unavailable"), ("", ""), "skip", "no fault"),
@@ -224,6 +227,32 @@ fn a_registry_that_the_release_chose_is_its_fault_and_an_image_that_it_kept_is_n
     assert_outcome(&pulling("reg.example/crat:1.5.0", "pull access denied"), "revert:", "does not accept");
     assert_outcome(&pulling(RUNNING, "manifest unknown"), "skip", "did not change");
     assert_outcome(&pulling("reg.example/timeout:2", "reg.example/timeout:2: not found"), "revert:", "does not exist");
+    assert_outcome(&pulling("reg.example/other:1", "lookup reg.example: no such host"), "skip", "no fault");
+    assert_outcome(&pulling("rge.example/cart:1", "no such host"), "revert cause-unconfirmed:", "is not found");
+}
+
+#[test]
+fn an_injected_container_excuses_only_a_container_that_has_started() {
+    let missing = json!({"state": {"waiting": {"reason": "ErrImagePull", "message": "manifest unknown"}}});
+    for (own, start) in [(crashing(), "skip"), (missing, "revert:")] {
+        let mut story = deployment();
+        story[POD]["status"] = running(own);
+        let proxy = json!({"name": "mesh-proxy", "ready": false, "state": {"running": {}}});
+        story[POD]["status"]["containerStatuses"].as_array_mut().unwrap().push(proxy);
+        assert_outcome(&story, start, "");
+    }
+}
+
+#[test]
+fn an_eviction_is_the_releases_fault_only_at_the_pods_own_limit() {
+    for (message, start) in [
+        ("Pod ephemeral local storage usage exceeds the total limit of containers 10Mi.", "revert:"),
+        ("The node was low on resource: ephemeral-storage.", "skip"),
+    ] {
+        let mut story = deployment();
+        story[POD]["status"] = json!({"phase": "Failed", "reason": "Evicted", "message": message});
+        assert_outcome(&story, start, "ephemeral");
+    }
 }
 
 #[test]
@@ -511,6 +540,29 @@ fn a_helm_hook_is_judged_by_its_pods() {
     assert_outcome(&story, "revert cause-unconfirmed:", "did not finish in time");
     story.extend(job(json!({}), unschedulable_pod()));
     assert_outcome(&story, "skip", "no room");
+}
+
+#[test]
+fn a_job_has_no_earlier_pod_so_nothing_in_it_counts_as_changed() {
+    let pending =
+        |message: &str| json!({"conditions": [{"type": "PodScheduled", "status": "False", "message": message}]});
+    let lost = running(json!({"state": {"waiting": {"reason": "ErrImagePull", "message": "not found"}}}));
+    let exited = running(json!({"state": {"terminated": {"reason": "Error", "exitCode": 1}}}));
+    for (condition, status, start, words) in [
+        (json!({"type": "Complete", "status": "True"}), exited, "skip", "has completed since"),
+        (json!({}), lost, "revert cause-unconfirmed:", "refuses the image"),
+        (json!({}), pending("2 node(s) didn't match Pod's node affinity/selector."), "skip", "nothing shows"),
+        (json!({}), pending("2 Insufficient cpu."), "skip", "no room"),
+    ] {
+        let (mut story, [pod, mut job]) = (release(), job(condition, status));
+        story[APP]["status"]["conditions"][2]["message"] =
+            "pre-upgrade hooks failed: timeout waiting for: [Job/shop/migrate status: 'InProgress']".into();
+        let spec = &mut job["spec"]["template"]["spec"];
+        spec["nodeSelector"] = json!({"pool": "batch"});
+        spec["containers"][0]["resources"] = json!({"requests": {"cpu": "100m"}});
+        story.extend([pod, job]);
+        assert_outcome(&story, start, words);
+    }
 }
 
 /// The Job `migrate` with this condition, and its pod.

@@ -57,7 +57,7 @@ fn a_hook_is_judged_by_its_pods() {
         (failed("BackoffLimitExceeded"), json!({}), "revert:", ""),
         (failed("DeadlineExceeded"), json!({}), "revert cause-unconfirmed:", ""),
         (failed("DeadlineExceeded"), pulling("503 Service Unavailable"), "skip", "registry"),
-        (failed("DeadlineExceeded"), pulling("manifest unknown"), "revert:", ""),
+        (failed("DeadlineExceeded"), pulling("manifest unknown"), "revert cause-unconfirmed:", ""),
         (failed("DeadlineExceeded"), pulling("401 Unauthorized"), "revert cause-unconfirmed:", ""),
         (json!({}), container(json!({"running": {}})), "skip", "still running"),
     ] {
