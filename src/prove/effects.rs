@@ -130,6 +130,9 @@ impl Effects<'_> {
                 "ConfigMap" | "Secret" if used.contains(&name) => {
                     (Concern::ConfigStays, "The pods read {}, and a part of the release's change to it stays.")
                 }
+                _ if app.head.get(&name).and_then(|now| self.changes(&name, now)).is_some_and(|it| !it.is_empty()) => {
+                    (Concern::ReleaseStays, "Only a part of the release's change to {} goes back. The rest stays.")
+                }
                 _ => (Concern::ReleaseStays, "The same release also changed {}. That stays as it is."),
             };
             self.add(concern, text, &name);

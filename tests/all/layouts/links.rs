@@ -135,7 +135,7 @@ fn a_callers_policy_follows_the_port_only_in_its_rule_for_these_pods() {
     };
     let rules = rule("cart", "<<8080|9090>>") + &rule("till", "<+8080|9090+>");
     let story = release(NEW_PORT).file("prod/policy.yaml", &policy("front", &rules).replace("ingress", "egress"));
-    story.plan().reverts().warns(&[("release-stays", "shop/front")]);
+    story.plan().reverts().warns(&[("release-stays", "shop/front` goes back. The rest stays")]);
 }
 
 #[test]
