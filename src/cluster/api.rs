@@ -22,7 +22,9 @@ use crate::config::Config;
 use crate::model::text::code;
 use crate::model::{Json, Kind, Object};
 
-const PAGE: usize = 500;
+const FIRST_PAGE: usize = 500;
+/// Each page costs the server time of its own, so later ones hold as many objects as fit in about this many bytes.
+const PAGE_BYTES: usize = 8 << 20;
 const LOGIN: Duration = Duration::from_secs(60);
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
@@ -207,28 +209,31 @@ impl Api {
         keep: Keep,
     ) -> Result<Vec<Object>, Error> {
         let Some(path) = self.path(kind, namespace, "") else { return Ok(Vec::new()) };
-        let selector = selector.map(|(name, value)| format!("&{name}={}", encode(value))).unwrap_or_default();
-        let first = format!("{path}?limit={PAGE}{selector}");
-        let mut listed = self.pages(kind, &first, keep).await;
+        let selector = selector.map(|(name, value)| format!("{name}={}&", encode(value))).unwrap_or_default();
+        let query = format!("{path}?{selector}");
+        let mut listed = self.pages(kind, &query, keep).await;
         // The server has forgotten the moment that the first page showed.
         if matches!(listed, Err(Failure::Status { status: 410, .. })) {
-            listed = self.pages(kind, &first, keep).await;
+            listed = self.pages(kind, &query, keep).await;
         }
         let place = if namespace.is_empty() { "all namespaces".into() } else { code(namespace) };
         listed.map_err(|failure| self.error(&format!("list the {} of {place}", kind.plural), failure))
     }
 
-    async fn pages(&self, kind: Kind, first: &str, keep: Keep) -> Result<Vec<Object>, Failure> {
+    async fn pages(&self, kind: Kind, query: &str, keep: Keep) -> Result<Vec<Object>, Failure> {
         #[derive(Deserialize)]
         struct Page<'a> {
             #[serde(borrow)]
             items: Option<Vec<&'a RawValue>>,
             metadata: Value,
         }
-        let (mut objects, mut bytes) = (Vec::new(), self.fetch(first).await?);
+        let (mut objects, mut bytes) = (Vec::new(), self.fetch(&format!("{query}limit={FIRST_PAGE}")).await?);
         loop {
             let Page { items, metadata } = serde_json::from_slice(&bytes).map_err(invalid)?;
-            let path = metadata.text("/continue").map(|token| format!("{first}&continue={}", encode(token)));
+            let each = bytes.len() / items.as_ref().map_or(0, Vec::len).max(1);
+            let limit = (PAGE_BYTES / each.max(1)).max(FIRST_PAGE);
+            let path =
+                metadata.text("/continue").map(|token| format!("{query}limit={limit}&continue={}", encode(token)));
             // The request goes out first, so that the server writes the next page while this one is read.
             let (next, read) =
                 futures::join!(OptionFuture::from(path.as_deref().map(|path| self.fetch(path))), async {
