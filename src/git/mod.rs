@@ -25,7 +25,7 @@ mod v2;
 mod walk;
 mod work_tree;
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
 use async_trait::async_trait;
 use secrecy::SecretString;
@@ -62,10 +62,10 @@ pub struct Client {
 
 impl Client {
     pub fn new(config: &Config, tokens: Option<Arc<dyn Tokens>>) -> Result<Arc<Self>, SetupError> {
-        prepare_libgit2()?;
-        git2::Signature::now(&config.git.author_name, &config.git.author_email).map_err(|_| {
-            SetupError("git.author_name and git.author_email may not be empty or hold angle brackets".into())
-        })?;
+        if ![&config.git.author_name, &config.git.author_email].into_iter().all(|text| fits_a_signature(text)) {
+            let reason = "git.author_name and git.author_email may not be empty or hold angle brackets";
+            return Err(SetupError(reason.into()));
+        }
         Ok(Arc::new(Self {
             config: config.git.clone(),
             backoff: Backoff::new(&config.backoff),
@@ -78,10 +78,16 @@ impl Client {
     }
 }
 
+/// Git trims spaces and these marks from both ends, and something must be left.
+fn fits_a_signature(text: &str) -> bool {
+    !text.contains(['<', '>', '\0']) && text.chars().any(|c| c > ' ' && !",:;\"\\'".contains(c))
+}
+
+/// Starting libgit2 reads every certificate of the system, which a pass with no rollback can do without.
 #[allow(unsafe_code)]
-fn prepare_libgit2() -> Result<(), SetupError> {
+fn prepare_libgit2() {
     const SSH_SILENCE_MS: i32 = 60_000;
-    static DONE: OnceLock<Result<(), String>> = OnceLock::new();
+    static DONE: Once = Once::new();
     let prepare = || {
         // Packs are hashed as they arrive, and zlib's checksum shows later damage. Hashing each object again as it is
         // read would cost more than the rest of a history walk.
@@ -95,8 +101,8 @@ fn prepare_libgit2() -> Result<(), SetupError> {
             git2::transport::register(http::SCHEME, http::transport)
         }
     };
-    let done = DONE.get_or_init(|| prepare().map_err(|error: git2::Error| error.to_string()));
-    done.clone().map_err(|error| SetupError(format!("libgit2 cannot start: {error}")))
+    // Each use of git then fails with an error of its own.
+    DONE.call_once(|| prepare().unwrap_or_else(|error: git2::Error| tracing::error!("libgit2 cannot start: {error}")));
 }
 
 /// What these locks guard stays valid if a holder panics.

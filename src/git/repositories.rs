@@ -46,6 +46,7 @@ impl Reader<'_> {
 impl Repositories {
     /// A new pass, which lists each repository anew.
     pub fn new(client: &Arc<Client>) -> Self {
+        super::prepare_libgit2();
         Self {
             abandoned: CancellationToken::new(),
             client: client.clone(),
