@@ -29,6 +29,9 @@ pub enum Error {
     Paused { call: String, left: Duration },
     #[error("the reply to {call} makes no sense: {reason}")]
     Reply { call: String, reason: String },
+    /// The text completes "trueup cannot".
+    #[error("trueup cannot {0} on this kind of forge")]
+    Lacks(&'static str),
     #[error(transparent)]
     Git(#[from] git::Error),
 }
@@ -86,6 +89,7 @@ impl Error {
             Self::Git(error) => return error.next_step(),
             Self::Elsewhere(_) => "Set `forge.url` to the forge that holds it, or add its host to `forge.aliases`.",
             Self::Credentials(_) => "Set `TRUEUP_TOKEN`, `forge.token_file`, or `forge.app_id` with its key.",
+            Self::Lacks(_) => "Turn off the setting that asks for it.",
             Self::NotInstalled(_) => "Install the App on this repository.",
             Self::Connection { failure: Failure::Permanent, .. } => {
                 "Put the server's certificate authority in `forge.ca_file`."

@@ -13,10 +13,12 @@ use super::wire::{User, WireComment, WirePull};
 use super::{
     Author, AutoMerge, Check, Comment, Conclusion, Credential, Error, Forge, MergeMethod, NewPull, Opened, Pull, State,
 };
+use super::{Issue, IssueState, NewIssue, PastPull, Shipment};
 use crate::git::{self, Site};
 use crate::model::{CommitId, RepoUrl};
 
 const DRAFT: &str = "WIP:";
+const NO_PULLS: &str = "type=issues&";
 
 pub const DIALECT: Dialect = Dialect {
     page: ("limit", 50),
@@ -207,6 +209,34 @@ impl Forge for Gitea {
             }
             result => result,
         }
+    }
+
+    async fn shipment(&self, repo: &RepoUrl, commit: &CommitId) -> Result<Option<Shipment>, Error> {
+        self.0.at(repo)?.shipment_by_merge(commit).await
+    }
+
+    async fn pull_history(&self, repo: &RepoUrl, since: Timestamp) -> Result<Vec<PastPull>, Error> {
+        self.0.at(repo)?.pull_history(&DIALECT, since).await
+    }
+
+    async fn delete_comment(&self, repo: &RepoUrl, _number: u64, id: u64) -> Result<(), Error> {
+        self.0.at(repo)?.delete_comment(id).await
+    }
+
+    async fn issues(&self, repo: &RepoUrl, state: IssueState) -> Result<Vec<Issue>, Error> {
+        self.0.at(repo)?.issues(NO_PULLS, state).await
+    }
+
+    async fn ensure_issue(&self, repo: &RepoUrl, new: &NewIssue) -> Result<Issue, Error> {
+        self.0.at(repo)?.ensure_issue(self, repo, NO_PULLS, new).await
+    }
+
+    async fn edit_issue(&self, repo: &RepoUrl, issue: &Issue, state: IssueState) -> Result<(), Error> {
+        self.0.at(repo)?.edit_issue(issue, state).await
+    }
+
+    async fn check_issues(&self, repo: &RepoUrl) -> Result<(), Error> {
+        self.0.at(repo)?.check_issues().await
     }
 
     async fn check_access(&self, repo: &RepoUrl) -> Result<(), Error> {

@@ -9,6 +9,8 @@ mod error;
 mod etags;
 mod gitea;
 mod github;
+mod history;
+mod issues;
 mod rest;
 #[cfg(test)]
 pub mod tests;
@@ -23,6 +25,8 @@ use jiff::Timestamp;
 
 pub use error::{Error, LABELS, WORKFLOWS};
 pub use github::{NewApp, convert_manifest};
+pub use history::{PastPull, Shipment};
+pub use issues::{Issue, IssueState, NewIssue};
 pub use types::*;
 
 pub use crate::config::MergeMethod;
@@ -44,6 +48,7 @@ fn connect_in(config: &Config, environment: &dyn Fn(&str) -> Option<String>) -> 
     })
 }
 
+#[allow(dead_code)] // Until the notifications that call the newest methods have landed.
 #[async_trait]
 pub trait Forge: Send + Sync {
     /// `site().locate(repo)` says whether a repository lives here.
@@ -121,6 +126,42 @@ pub trait Forge: Send + Sync {
     /// Whether the credentials are known to be able to make a branch whose workflows differ from the default branch's.
     async fn may_change_workflows(&self, _repo: &RepoUrl) -> Result<bool, Error> {
         Ok(true)
+    }
+
+    /// The merged pull request that brought this commit. None for a commit that was pushed directly.
+    async fn shipment(&self, _repo: &RepoUrl, _commit: &CommitId) -> Result<Option<Shipment>, Error> {
+        Err(Error::Lacks("find the pull request that shipped a commit"))
+    }
+
+    /// Every pull request closed or merged since a time, whoever wrote it, by rising number. It never stops short.
+    async fn pull_history(&self, _repo: &RepoUrl, _since: Timestamp) -> Result<Vec<PastPull>, Error> {
+        Err(Error::Lacks("list the pull requests of the past"))
+    }
+
+    /// Takes back a comment on a pull request. One that is gone already is no error.
+    async fn delete_comment(&self, _repo: &RepoUrl, _number: u64, _id: u64) -> Result<(), Error> {
+        Err(Error::Lacks("delete a comment"))
+    }
+
+    /// Those that [`Self::ensure_issue`] has labelled, the newest first. Others may be among them.
+    async fn issues(&self, _repo: &RepoUrl, _state: IssueState) -> Result<Vec<Issue>, Error> {
+        Err(Error::Lacks("keep issues"))
+    }
+
+    /// Opens an issue, unless a trusted author has an open one with its tag, and labels it. A forge may still accept
+    /// two at the same instant.
+    async fn ensure_issue(&self, _repo: &RepoUrl, _new: &NewIssue) -> Result<Issue, Error> {
+        Err(Error::Lacks("keep issues"))
+    }
+
+    /// Writes its title and body, and with `Closed` closes it in the same call. It never reopens one.
+    async fn edit_issue(&self, _repo: &RepoUrl, _issue: &Issue, _state: IssueState) -> Result<(), Error> {
+        Err(Error::Lacks("keep issues"))
+    }
+
+    /// Whether the credentials may open issues here. It changes nothing.
+    async fn check_issues(&self, _repo: &RepoUrl) -> Result<(), Error> {
+        Err(Error::Lacks("keep issues"))
     }
 
     /// Whether [`Self::put`] makes the commit through the API, so that a push cannot take its place.

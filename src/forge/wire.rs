@@ -62,14 +62,14 @@ pub struct WireComment {
     body: Option<String>,
 }
 
-fn author(user: Option<User>) -> Author {
+pub fn author(user: Option<User>) -> Author {
     const GITEA_ACTIONS: i64 = -2;
     let is_bot = user.as_ref().is_some_and(|user| user.kind.as_deref() == Some("Bot") || user.id == GITEA_ACTIONS);
     Author { login: user.map(|user| user.login).unwrap_or_default(), is_bot }
 }
 
 /// A forge stores what a person edits in the browser with CRLF.
-fn text(body: Option<String>) -> String {
+pub fn text(body: Option<String>) -> String {
     body.unwrap_or_default().replace("\r\n", "\n")
 }
 

@@ -19,6 +19,7 @@ use super::api::{Call, GRAPHQL, escape};
 use super::rest::{self, Dialect, Repository, Rest};
 use super::wire::WireComment;
 use super::{Author, AutoMerge, Check, Comment, Credential, Error, Forge, MergeMethod, NewPull, Opened, Pull};
+use super::{Issue, IssueState, NewIssue, PastPull, Shipment};
 use crate::git::{self, Change, Repositories, Site};
 use crate::model::{CommitId, RepoUrl};
 
@@ -137,6 +138,34 @@ impl Forge for GitHub {
 
     async fn may_write(&self, repo: &RepoUrl, author: &Author) -> Result<bool, Error> {
         self.0.at(repo)?.may_write(author).await
+    }
+
+    async fn shipment(&self, repo: &RepoUrl, commit: &CommitId) -> Result<Option<Shipment>, Error> {
+        self.0.at(repo)?.shipment_among_pulls(commit).await
+    }
+
+    async fn pull_history(&self, repo: &RepoUrl, since: Timestamp) -> Result<Vec<PastPull>, Error> {
+        self.0.at(repo)?.pull_history(&DIALECT, since).await
+    }
+
+    async fn delete_comment(&self, repo: &RepoUrl, _number: u64, id: u64) -> Result<(), Error> {
+        self.0.at(repo)?.delete_comment(id).await
+    }
+
+    async fn issues(&self, repo: &RepoUrl, state: IssueState) -> Result<Vec<Issue>, Error> {
+        self.0.at(repo)?.issues("", state).await
+    }
+
+    async fn ensure_issue(&self, repo: &RepoUrl, new: &NewIssue) -> Result<Issue, Error> {
+        self.0.at(repo)?.ensure_issue(self, repo, "", new).await
+    }
+
+    async fn edit_issue(&self, repo: &RepoUrl, issue: &Issue, state: IssueState) -> Result<(), Error> {
+        self.0.at(repo)?.edit_issue(issue, state).await
+    }
+
+    async fn check_issues(&self, repo: &RepoUrl) -> Result<(), Error> {
+        self.0.at(repo)?.check_issues().await
     }
 
     async fn check_access(&self, repo: &RepoUrl) -> Result<(), Error> {

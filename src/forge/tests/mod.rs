@@ -3,6 +3,7 @@
 mod contract;
 mod credentials;
 mod github;
+mod issues;
 mod limits;
 mod network;
 

@@ -32,6 +32,14 @@ pub struct PullView {
     pub reviewers: Vec<String>,
 }
 
+#[derive(Debug, Clone, PartialEq)]
+pub struct IssueView {
+    pub number: u64,
+    pub state: String,
+    pub title: String,
+    pub body: String,
+}
+
 fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().into()
 }
@@ -177,6 +185,30 @@ impl Hosted {
         match self.backend {
             Backend::GitHub(_) => (1..).map(page).take_while(|page| !page.is_empty()).flatten().collect(),
             Backend::Gitea(_) => page(1),
+        }
+    }
+
+    /// In any state, by rising number.
+    pub fn issues(&self) -> Vec<IssueView> {
+        let page = |page| {
+            self.api(Who::Owner, "GET", &format!("/issues?state=all&page={page}"), Value::Null).as_array().cloned()
+        };
+        let view = |issue: Value| IssueView {
+            number: issue["number"].as_u64().unwrap(),
+            state: text(&issue["state"]),
+            title: text(&issue["title"]),
+            body: text(&issue["body"]),
+        };
+        let all = (1..).map_while(|number| page(number).filter(|page| !page.is_empty())).flatten();
+        let mut issues: Vec<_> = all.filter(|issue| issue["pull_request"].is_null()).map(view).collect();
+        issues.sort_by_key(|issue| issue.number);
+        issues
+    }
+
+    pub fn switch_issues_off(&self) {
+        match &self.backend {
+            Backend::GitHub(github) => github.with(&self.slug, |repository| repository.has_issues = false),
+            Backend::Gitea(_) => drop(self.api(Who::Owner, "PATCH", "", json!({"has_issues": false}))),
         }
     }
 

@@ -3,6 +3,7 @@
 mod app;
 mod commits;
 pub mod graphql;
+mod issues;
 mod openapi;
 mod pulls;
 mod repository;
@@ -129,6 +130,7 @@ impl GitHub {
         if let Some(description) = self.description {
             let reply = || description.finish_reply(&request.method, &route, response.status, &response.json());
             match description.check_request(&route, request).and_then(|()| reply()) {
+                Ok(_) if response.status == 204 => {}
                 Ok(whole) => response.body = whole.to_string().into(),
                 Err(why) => self.violations.lock().unwrap().push(format!("{} {route}: {why}", request.method)),
             }
@@ -200,14 +202,18 @@ impl State {
         let mut parts = path.strip_prefix("/repos/")?.splitn(3, '/');
         let slug = format!("{}/{}", parts.next()?, parts.next()?);
         let rest = parts.next().map_or(String::new(), |rest| format!("/{rest}"));
-        let mut routes = pulls::ROUTES.iter().chain(commits::ROUTES).filter(|(method, ..)| *method == request.method);
+        let mut routes = pulls::ROUTES
+            .iter()
+            .chain(commits::ROUTES)
+            .chain(issues::ROUTES)
+            .filter(|(method, ..)| *method == request.method);
         let (route, handler, argument) =
             routes.find_map(|(_, route, handler)| Some((route, handler, argument(route, &rest)?)))?;
         let reply = self.enter(request, &slug).map(|(repository, caller)| {
-            // Anyone who can read may open a pull request or comment.
+            // Anyone who can read may open a pull request or an issue, or comment.
             if request.method != "GET"
                 && !caller.may_write()
-                && !["/pulls", "/comments"].iter().any(|end| rest.ends_with(end))
+                && !["/pulls", "/issues", "/comments"].iter().any(|end| rest.ends_with(end))
             {
                 return error(403, "Resource not accessible");
             }

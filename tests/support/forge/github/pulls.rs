@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::repository::{Pull, Repository, now};
-use super::{Call, Handler, error, invalid, page};
+use super::{Account, Call, Handler, error, invalid, issues, page};
 use crate::support::forge::Who;
 use crate::support::forge::http::Response;
 
@@ -22,13 +22,16 @@ pub const ROUTES: &[(&str, &str, Handler)] = &[
         on_pull(call, |call, index| {
             let mut pull = show(call.repository, index);
             pull["mergeable_state"] = if call.repository.is_blocked(index) { "blocked" } else { "clean" }.into();
+            pull["merged_by"] = json!(call.repository.pulls[index].merger.as_ref().map(Account::json));
             Response::new(200, &pull)
         })
     }),
     ("PATCH", "/pulls/{pull_number}", |call| on_pull(call, edit)),
     ("PUT", "/pulls/{pull_number}/merge", |call| on_pull(call, merge)),
     ("POST", "/pulls/{pull_number}/requested_reviewers", |call| on_pull(call, request_reviewers)),
-    ("POST", "/issues/{issue_number}/labels", |call| on_pull(call, add_labels)),
+    ("POST", "/issues/{issue_number}/labels", |mut call| {
+        issues::add_labels(&mut call).unwrap_or_else(|| on_pull(call, add_labels))
+    }),
     ("GET", "/issues/{issue_number}/comments", |call| on_pull(call, comments)),
     ("POST", "/issues/{issue_number}/comments", |call| on_pull(call, add_comment)),
 ];
@@ -57,7 +60,7 @@ fn too_long(call: &Call<'_>) -> Option<Response> {
         .then(|| custom("body is too long (maximum is 65536 characters)"))
 }
 
-fn show(repository: &Repository, index: usize) -> Value {
+pub fn show(repository: &Repository, index: usize) -> Value {
     let pull = &repository.pulls[index];
     let (owner, id) =
         if pull.from_fork { ("stranger", 9999) } else { (repository.slug.split('/').next().unwrap(), repository.id) };
@@ -72,6 +75,7 @@ fn show(repository: &Repository, index: usize) -> Value {
         "user": pull.author.json(),
         "head": {"label": format!("{owner}:{}", pull.branch), "ref": pull.branch, "sha": pull.head, "repo": {"id": id}},
         "base": {"ref": pull.base, "sha": "", "repo": {"id": repository.id}},
+        "created_at": pull.created_at,
         "updated_at": pull.updated_at,
         "closed_at": pull.closed_at,
         "merged_at": pull.merge_commit.as_ref().and(pull.closed_at),
@@ -85,8 +89,11 @@ fn show(repository: &Repository, index: usize) -> Value {
 
 fn describe(call: Call<'_>) -> Response {
     let permissions = json!({"admin": false, "pull": !call.caller.is_bot(), "push": call.caller.may_write() && !call.caller.is_bot()});
-    let Repository { id, slug, .. } = call.repository;
-    Response::new(200, &json!({"id": id, "node_id": slug, "default_branch": "main", "permissions": permissions}))
+    let Repository { id, slug, has_issues, .. } = call.repository;
+    Response::new(
+        200,
+        &json!({"id": id, "node_id": slug, "default_branch": "main", "has_issues": has_issues, "permissions": permissions}),
+    )
 }
 
 fn permission(call: Call<'_>) -> Response {
@@ -146,6 +153,7 @@ fn create(call: Call<'_>) -> Response {
         base,
         branch,
         from_fork,
+        created_at: now(),
         updated_at: now(),
         ..Pull::default()
     });
@@ -171,13 +179,16 @@ fn edit(call: Call<'_>, index: usize) -> Response {
 }
 
 /// Anyone who may write is taken for an administrator, who can merge past the required checks.
-fn merge(Call { repository, body, .. }: Call<'_>, index: usize) -> Response {
+fn merge(Call { repository, caller, body, .. }: Call<'_>, index: usize) -> Response {
     let pull = &repository.pulls[index];
     if body["sha"].as_str().is_some_and(|sha| sha != pull.head) {
         return error(409, "Head branch was modified. Review and try the merge again.");
     }
     match (pull.closed_at.is_none() && !pull.draft).then(|| repository.merge(index)).flatten() {
-        Some(sha) => Response::new(200, &json!({"sha": sha, "merged": true})),
+        Some(sha) => {
+            repository.pulls[index].merger = Some(caller);
+            Response::new(200, &json!({"sha": sha, "merged": true}))
+        }
         None => error(405, "Pull Request is not mergeable"),
     }
 }
@@ -218,7 +229,8 @@ fn add_comment(call: Call<'_>, index: usize) -> Response {
     if let Some(refusal) = too_long(&call) {
         return refusal;
     }
-    let id = 1 + call.repository.pulls.iter().map(|pull| pull.comments.len()).sum::<usize>();
+    call.repository.comments_made += 1;
+    let id = call.repository.comments_made;
     let comment = json!({"id": id, "created_at": now(), "user": call.caller.json(), "body": call.body["body"]});
     let pull = &mut call.repository.pulls[index];
     pull.updated_at = now();

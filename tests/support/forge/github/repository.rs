@@ -31,6 +31,9 @@ pub struct Repository {
     pub verified: Vec<String>,
     pub labels: Vec<String>,
     pub pulls: Vec<Pull>,
+    pub has_issues: bool,
+    pub issues: Vec<Value>,
+    pub comments_made: usize,
 }
 
 #[derive(Default)]
@@ -44,6 +47,8 @@ pub struct Pull {
     pub branch: String,
     pub head: String,
     pub from_fork: bool,
+    pub merger: Option<Account>,
+    pub created_at: Timestamp,
     pub updated_at: Timestamp,
     pub closed_at: Option<Timestamp>,
     pub merge_commit: Option<String>,
@@ -73,6 +78,9 @@ impl Repository {
             verified: Vec::new(),
             labels: Vec::new(),
             pulls: Vec::new(),
+            has_issues: true,
+            issues: Vec::new(),
+            comments_made: 0,
             speaks_v2: true,
         };
         repository.git(&["init", "-q", "--bare", "-b", "main"]).unwrap();
