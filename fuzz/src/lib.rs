@@ -5,6 +5,11 @@ pub mod condition;
 #[path = "../../src/yaml/mod.rs"]
 pub mod yaml;
 
+#[path = "../../src/config"]
+pub mod config {
+    pub mod spellings;
+}
+
 #[path = "../../src/model"]
 pub mod model {
     mod image;

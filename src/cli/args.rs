@@ -106,7 +106,7 @@ pub struct ForgeArgs {
     /// Which API the forge speaks [default: github]
     #[arg(long, value_name = "KIND")]
     forge: Option<ForgeKind>,
-    /// The forge's address. Credentials go only to this host [default: https://github.com]
+    /// The forge's address. Credentials go only to this host [default: its public service]
     #[arg(long, value_name = "URL")]
     forge_url: Option<String>,
 }

@@ -62,9 +62,14 @@ fn the_configuration_page_is_current() {
     let (mut page, mut section) = (String::new(), String::new());
     for setting in schema::settings(&whole) {
         assert!(setting.schema["description"].is_string(), "{} needs a doc comment", setting.key);
-        let (first, key) = setting.key.split_once('.').unwrap();
+        let (first, key) = setting.key.split_once('.').unwrap_or((&setting.key, ""));
         if first != section {
             section = first.into();
+            // A list of sections, whose keys are described elsewhere on the page.
+            if key.is_empty() {
+                page += &format!("\n## `{section}`\n\n{}\n", cell(setting.schema["description"].as_str().unwrap()));
+                continue;
+            }
             page += &format!("\n## `{section}`\n\n| Key | Default | Meaning |\n|---|---|---|\n");
         }
         let default = match defaults.pointer(&format!("/{}", setting.key.replace('.', "/"))) {

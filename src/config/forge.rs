@@ -12,16 +12,22 @@ use super::Duration;
 pub struct ForgeConfig {
     /// Which API the forge speaks.
     pub kind: ForgeKind,
-    /// The forge's address, as in a browser. Credentials go only to its scheme, host and port.
-    pub url: String,
+    /// The forge's address, as in a browser. Credentials go only to its scheme, host and port. The default
+    /// is the public service of `kind`, if that has one address.
+    pub url: Option<String>,
     /// Other names that apps use for this forge, as `host` or `host:port`. Their repositories are reached at `url`.
     pub aliases: Vec<String>,
+    /// The environment variable that holds the token, in place of `TRUEUP_TOKEN` and `GITHUB_TOKEN`. Its name may not
+    /// start with `TRUEUP_`.
+    pub token_variable: Option<String>,
     /// A file that holds the token, read again for each call. `TRUEUP_TOKEN` beats it, and it beats `GITHUB_TOKEN`.
     pub token_file: Option<PathBuf>,
     /// Act as the GitHub App with this id, instead of with a token.
     pub app_id: Option<u64>,
     /// A file that holds the App's private key. `TRUEUP_APP_KEY`, which holds the key itself, beats it.
     pub app_key_file: Option<PathBuf>,
+    /// Accounts that count as having write access, whatever the forge says: logins, or on Bitbucket UUIDs in braces.
+    pub writers: Vec<String>,
     /// A PEM file of certificate authorities to trust beside the system's, for the API and for git.
     pub ca_file: Option<PathBuf>,
     /// The HTTP proxy for the API and for git. The default is `HTTPS_PROXY` or `HTTP_PROXY`; `NO_PROXY` always applies.
@@ -34,11 +40,13 @@ impl Default for ForgeConfig {
     fn default() -> Self {
         Self {
             kind: ForgeKind::Github,
-            url: "https://github.com".into(),
+            url: None,
             aliases: Vec::new(),
+            token_variable: None,
             token_file: None,
             app_id: None,
             app_key_file: None,
+            writers: Vec::new(),
             ca_file: None,
             proxy: None,
             timeout: Duration::seconds(30),
@@ -53,4 +61,12 @@ pub enum ForgeKind {
     Github,
     /// Gitea.
     Gitea,
+    /// Forgejo, which speaks Gitea's API.
+    Forgejo,
+    /// gitlab.com or GitLab Self-Managed.
+    Gitlab,
+    /// Azure DevOps Services or Server.
+    Azure,
+    /// Bitbucket Cloud.
+    Bitbucket,
 }

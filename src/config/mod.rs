@@ -14,6 +14,8 @@ mod retry;
 mod revert;
 pub mod schema;
 mod serve;
+mod site;
+pub mod spellings;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -31,6 +33,7 @@ pub use render::*;
 pub use retry::*;
 pub use revert::*;
 pub use serve::*;
+pub use site::*;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -39,6 +42,9 @@ pub struct Config {
     pub detect: DetectConfig,
     pub argocd: ArgoCdConfig,
     pub forge: ForgeConfig,
+    /// Further forges, each with the keys of `forge`. Only `token_variable`, `token_file` and `app_key_file` give one
+    /// its credentials.
+    pub forges: Vec<ForgeConfig>,
     pub git: GitConfig,
     pub render: RenderConfig,
     pub revert: RevertConfig,
@@ -46,4 +52,12 @@ pub struct Config {
     pub pull_request: PullRequestConfig,
     pub backoff: BackoffConfig,
     pub serve: ServeConfig,
+}
+
+impl Config {
+    /// `forge` first, each with the key that messages call it by.
+    pub fn all_forges(&self) -> impl Iterator<Item = (String, &ForgeConfig)> {
+        let further = self.forges.iter().enumerate().map(|(index, forge)| (format!("forges[{index}]"), forge));
+        std::iter::once(("forge".into(), &self.forge)).chain(further)
+    }
 }

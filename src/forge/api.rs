@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use http::header::{ACCEPT, AUTHORIZATION, ETAG, IF_NONE_MATCH, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, ETAG, IF_NONE_MATCH, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Method};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use octocrab::Octocrab;
@@ -13,12 +13,12 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::Error;
 use super::etags::{Etags, Tagged};
+use super::{Error, login};
 use crate::backoff::{Backoff, Failure};
-use crate::config::{Config, ForgeKind};
+use crate::config::{BackoffConfig, ForgeConfig, ForgeKind, Site};
+use crate::git::SetupError;
 use crate::git::network::{self, Network};
-use crate::git::{SetupError, Site};
 use crate::model::text::code;
 
 const LARGEST_REPLY_MIB: usize = 64;
@@ -31,7 +31,6 @@ pub struct Api {
     pub backoff: Backoff,
     rest: String,
     graphql: String,
-    accept: &'static str,
     timeout: Duration,
     network: Network,
     client: OnceCell<Octocrab>,
@@ -46,6 +45,7 @@ pub struct Call {
     method: Method,
     path: String,
     body: Option<Value>,
+    pub content_type: &'static str,
     /// For messages.
     pub name: String,
 }
@@ -58,7 +58,7 @@ impl Call {
     pub fn new(method: Method, path: impl Into<String>, body: impl Into<Option<Value>>) -> Self {
         let path = path.into();
         let name = code(format!("{method} {}", path.split('?').next().unwrap_or_default()));
-        Self { method, path, body: body.into(), name }
+        Self { method, path, body: body.into(), content_type: "application/json", name }
     }
 }
 
@@ -72,6 +72,10 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_slice(&self.body)
             .map_err(|error| Error::Reply { call: self.call.clone(), reason: code(error) })
@@ -79,37 +83,38 @@ impl Reply {
 }
 
 impl Api {
-    pub fn new(config: &Config) -> Result<Self, SetupError> {
-        let site = Site::new(&config.forge)?;
-        let root = site.root();
-        let (rest, graphql, accept) = match config.forge.kind {
-            ForgeKind::Gitea => (format!("{root}api/v1"), String::new(), "application/json"),
-            ForgeKind::Github if site.is_github_cloud() => {
-                let api = format!("{}://api.{}", root.scheme(), root.authority());
-                (api.clone(), format!("{api}{GRAPHQL}"), "application/vnd.github+json")
-            }
-            ForgeKind::Github => {
-                (format!("{root}api/v3"), format!("{root}api{GRAPHQL}"), "application/vnd.github+json")
-            }
+    pub fn new(key: &str, config: &ForgeConfig, backoff: &BackoffConfig) -> Result<Self, SetupError> {
+        let site = Site::new(key, config).map_err(SetupError)?;
+        let root = site.root().as_str().trim_end_matches('/');
+        let (rest, graphql) = match (config.kind, site.api_host()) {
+            (ForgeKind::Github, Some(api)) => (api.clone(), format!("{api}{GRAPHQL}")),
+            (ForgeKind::Github, None) => (format!("{root}/api/v3"), format!("{root}/api{GRAPHQL}")),
+            (ForgeKind::Gitea | ForgeKind::Forgejo, _) => (format!("{root}/api/v1"), String::new()),
+            (ForgeKind::Gitlab, _) => (format!("{root}/api/v4"), String::new()),
+            (ForgeKind::Azure, _) => (root.into(), String::new()),
+            (ForgeKind::Bitbucket, api) => (format!("{}/2.0", api.as_deref().unwrap_or(root)), String::new()),
         };
-        let (backoff, network) = (Backoff::new(&config.backoff), Network::new(&config.forge)?);
         Ok(Self {
             site,
-            backoff,
+            backoff: Backoff::new(backoff),
             rest,
             graphql,
-            accept,
-            timeout: config.forge.timeout.std(),
-            network,
+            timeout: config.timeout.std(),
+            network: Network::new(key, config)?,
             client: OnceCell::new(),
             etags: Etags::default(),
             not_before: Mutex::default(),
-            usual_limit: config.backoff.rate_limit_wait.std(),
+            usual_limit: backoff.rate_limit_wait.std(),
         })
     }
 
     pub fn not_before(&self) -> Option<Instant> {
         self.not_before.lock().unwrap_or_else(PoisonError::into_inner).filter(|end| *end > Instant::now())
+    }
+
+    fn pause(&self, length: Duration) {
+        let mut not_before = self.not_before.lock().unwrap_or_else(PoisonError::into_inner);
+        *not_before = not_before.max(Some(Instant::now() + length.min(LONGEST_LIMIT)));
     }
 
     /// Sends the call once, unless the forge has asked for a pause. Any status but a success is an error.
@@ -121,8 +126,17 @@ impl Api {
             let reason = "the forge did not answer within `forge.timeout`".into();
             return Err(Error::Connection { call: call.name.clone(), reason, failure: Failure::Transient });
         };
-        let reply = reply?;
+        let mut reply = reply?;
+        // Azure DevOps gives its page for signing in with this status.
+        if reply.status == 203 && self.site.kind() == ForgeKind::Azure {
+            reply.status = 401;
+        }
         let succeeded = (200..300).contains(&reply.status);
+        // Azure DevOps asks for a pause even as it answers, before it begins to refuse.
+        let asked = reply.header("retry-after").and_then(|seconds| seconds.parse().ok());
+        if let Some(seconds) = asked.filter(|_| succeeded) {
+            self.pause(Duration::from_secs(seconds));
+        }
         if succeeded && call.path != GRAPHQL {
             return Ok(reply);
         }
@@ -133,14 +147,12 @@ impl Api {
         }
         let mut message = explanation(&said, errors).unwrap_or_else(|| "no reason given".into());
         if let Some(secret) = bearer {
-            message = message.replace(secret.expose_secret(), "[token]");
+            message = message.replace(login::secret_part(secret), "[token]");
         }
         let status = errors.iter().find_map(graphql_status).filter(|_| succeeded).unwrap_or(reply.status);
         let failure = Failure::of_http(status, &reply.headers, &message, jiff::Timestamp::now());
         if let Failure::RateLimited(asked) = failure {
-            let end = Instant::now() + asked.unwrap_or(self.usual_limit).min(LONGEST_LIMIT);
-            let mut not_before = self.not_before.lock().unwrap_or_else(PoisonError::into_inner);
-            *not_before = not_before.max(Some(end));
+            self.pause(asked.unwrap_or(self.usual_limit));
         }
         Err(Error::Status { call: reply.call, status, message: code(message), failure })
     }
@@ -157,9 +169,18 @@ impl Api {
         let client = client.map_err(|why| Error::Connection { call: call.name.clone(), reason: code(why), failure })?;
         let address = if call.path == GRAPHQL { self.graphql.clone() } else { format!("{}{}", self.rest, call.path) };
         let mut request = http::Request::builder().method(&call.method).uri(address);
-        request = request.header(ACCEPT, self.accept).header(USER_AGENT, network::USER_AGENT);
+        request = request.header(USER_AGENT, network::USER_AGENT);
+        request = match self.site.kind() {
+            ForgeKind::Github => request.header(ACCEPT, "application/vnd.github+json"),
+            // Without this header, a bad token is sent on to a page for signing in.
+            ForgeKind::Azure => request.header(ACCEPT, "application/json").header("x-tfs-fedauthredirect", "Suppress"),
+            _ => request.header(ACCEPT, "application/json"),
+        };
+        if call.body.is_some() {
+            request = request.header(CONTENT_TYPE, call.content_type);
+        }
         if let Some(secret) = bearer {
-            let header = HeaderValue::try_from(format!("Bearer {}", secret.expose_secret()));
+            let header = HeaderValue::try_from(login::for_api(self.site.kind(), secret).expose_secret());
             let mut header = header.map_err(|_| Error::Credentials("the token is not plain text".into()))?;
             header.set_sensitive(true);
             request = request.header(AUTHORIZATION, header);
@@ -215,8 +236,10 @@ fn explanation(said: &Value, errors: &[Value]) -> Option<String> {
         (Some(message), _) => Some(message.to_owned()),
         (None, field) => Some(format!("{} is {}", field?, error["code"].as_str()?)),
     };
-    let parts: Vec<_> =
-        std::iter::once(said).chain(errors).filter_map(detail).filter(|part| !part.is_empty()).collect();
+    // GitLab's message may be a list or a map of fields, and Bitbucket names the fields apart from its message.
+    let fields = [&said["message"], &said["error"]["fields"]].into_iter().filter(|it| it.is_array() || it.is_object());
+    let sentences = [said, &said["error"], &said["error_description"]].into_iter().chain(errors).filter_map(detail);
+    let parts: Vec<_> = sentences.chain(fields.map(Value::to_string)).filter(|part| !part.is_empty()).collect();
     (!parts.is_empty()).then(|| parts.join("; "))
 }
 
@@ -242,9 +265,8 @@ mod tests {
             ("https://acme.ghe.com/", "https://api.acme.ghe.com", "https://api.acme.ghe.com/graphql"),
             ("https://git.example/api/v3", "https://git.example/api/v3", "https://git.example/api/graphql"),
         ] {
-            let mut config = Config::default();
-            config.forge.url = url.into();
-            let api = Api::new(&config).unwrap();
+            let config = ForgeConfig { url: Some(url.into()), ..ForgeConfig::default() };
+            let api = Api::new("forge", &config, &BackoffConfig::default()).unwrap();
             assert_eq!((api.rest.as_str(), api.graphql.as_str()), (rest, graphql));
         }
     }

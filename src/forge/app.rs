@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::Error;
 use super::api::{Api, Call, Reply};
-use crate::git::{SetupError, Slug};
+use crate::config::Slug;
+use crate::git::SetupError;
 use crate::model::text::code;
 
 /// A token is renewed this long before it ends, so that it outlasts a fetch.

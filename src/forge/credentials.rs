@@ -8,21 +8,26 @@ use secrecy::SecretString;
 
 use super::api::Api;
 use super::app::App;
-use super::{Credential, Error};
-use crate::config::{ForgeConfig, ForgeKind};
-use crate::git::{self, SetupError, Slug};
+use super::{Credential, Error, login};
+use crate::config::{ForgeConfig, ForgeKind, Slug};
+use crate::git::{self, SetupError};
 use crate::model::text::code;
 
 pub enum Credentials {
     None,
     Fixed(SecretString, Credential),
     /// Read for each call, so that a mounted Secret can be rotated.
-    File(PathBuf),
+    File {
+        setting: String,
+        file: PathBuf,
+    },
     App(App),
 }
 
 impl Credentials {
+    /// The variables with fixed names belong to `forge`, so that no other forge is ever sent its token.
     pub fn find(
+        key: &str,
         config: &ForgeConfig,
         api: &Arc<Api>,
         environment: &dyn Fn(&str) -> Option<String>,
@@ -30,54 +35,75 @@ impl Credentials {
         // A workflow passes an unset secret as an empty string.
         let variable =
             |name: &str| environment(name).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
-        let is_github = config.kind == ForgeKind::Github;
+        let (is_first, is_github) = (key == "forge", config.kind == ForgeKind::Github);
         if let Some(id) = config.app_id {
-            let pem = match (variable("TRUEUP_APP_KEY"), &config.app_key_file) {
-                _ if !is_github => Err("forge.app_id is for GitHub only; give Gitea a token".into()),
+            let or_variable = if is_first { " or TRUEUP_APP_KEY" } else { "" };
+            let pem = match (variable("TRUEUP_APP_KEY").filter(|_| is_first), &config.app_key_file) {
+                _ if !is_github => Err(format!("{key}.app_id is for GitHub only; give this forge a token")),
                 (Some(pem), _) => Ok(pem),
-                (None, Some(file)) => read("forge.app_key_file", file),
-                (None, None) => Err("forge.app_id needs the App's key, in forge.app_key_file or TRUEUP_APP_KEY".into()),
+                (None, Some(file)) => read(&format!("{key}.app_key_file"), file),
+                (None, None) => Err(format!("{key}.app_id needs the App's key, in {key}.app_key_file{or_variable}")),
             };
             return App::new(api.clone(), id, &pem.map_err(SetupError)?).map(Self::App);
         }
         if config.app_key_file.is_some() {
-            return Err(SetupError("forge.app_key_file needs forge.app_id, from the App's page".into()));
+            return Err(SetupError(format!("{key}.app_key_file needs {key}.app_id, from the App's page")));
         }
-        let (source, text) = match (variable("TRUEUP_TOKEN"), &config.token_file, variable("GITHUB_TOKEN")) {
-            (Some(text), ..) => ("TRUEUP_TOKEN", text),
-            (None, Some(file), _) => return read_token(file).map(|_| Self::File(file.clone())).map_err(SetupError),
-            (None, None, Some(text)) => ("GITHUB_TOKEN", text),
+        // The runners of Gitea and Forgejo set this variable too. Any other forge would be given GitHub's token.
+        let has_runner = matches!(config.kind, ForgeKind::Github | ForgeKind::Gitea | ForgeKind::Forgejo);
+        let (own, runners) = match config.token_variable.as_deref() {
+            None if is_first => (Some("TRUEUP_TOKEN"), has_runner.then_some("GITHUB_TOKEN")),
+            named => (named, None),
+        };
+        let given = |name: Option<&str>| name.and_then(|name| Some((name.to_owned(), variable(name)?)));
+        let (source, text) = match (given(own), &config.token_file, given(runners)) {
+            (Some(given), ..) | (None, None, Some(given)) => given,
+            (None, Some(file), _) => {
+                let setting = format!("{key}.token_file");
+                read_token(&setting, file).map_err(SetupError)?;
+                return Ok(Self::File { setting, file: file.clone() });
+            }
             (None, None, None) => return Ok(Self::None),
         };
         let in_workflow = is_github && variable("GITHUB_ACTIONS").is_some() && text.starts_with("ghs_");
         let is_workflows = in_workflow && variable("GITHUB_TOKEN").as_ref() == Some(&text);
         let kind = if is_workflows { Credential::WorkflowToken } else { Credential::Token };
-        Ok(Self::Fixed(token(source, &text).map_err(SetupError)?, kind))
+        Ok(Self::Fixed(token(&source, &text).map_err(SetupError)?, kind))
     }
 
     pub fn kind(&self) -> Credential {
         match self {
             Self::None => Credential::None,
             Self::Fixed(_, kind) => *kind,
-            Self::File(_) => Credential::Token,
+            Self::File { .. } => Credential::Token,
             Self::App(_) => Credential::App,
         }
+    }
+
+    /// Forgets a token that the forge refused, and says whether asking again may give another.
+    pub fn discard(&self, token: &SecretString) -> bool {
+        let Self::App(app) = self else { return false };
+        app.discard(token);
+        true
     }
 
     pub async fn bearer(&self, repository: &Slug) -> Result<Option<SecretString>, Error> {
         match self {
             Self::None => Ok(None),
             Self::Fixed(token, _) => Ok(Some(token.clone())),
-            Self::File(file) => read_token(file).map(Some).map_err(Error::Credentials),
+            Self::File { setting, file } => read_token(setting, file).map(Some).map_err(Error::Credentials),
             Self::App(app) => Ok(Some(app.grant(repository).await?.token)),
         }
     }
 }
 
+/// The credentials of a forge of this kind, as git needs them.
+pub struct ForGit(pub ForgeKind, pub Arc<Credentials>);
+
 #[async_trait]
-impl git::Tokens for Credentials {
+impl git::Tokens for ForGit {
     async fn token(&self, repository: &Slug) -> Result<Option<SecretString>, git::Error> {
-        match self.bearer(repository).await {
+        match self.1.bearer(repository).await {
             Ok(token) => Ok(token),
             // It may be public.
             Err(Error::NotInstalled(_)) => Ok(None),
@@ -88,10 +114,12 @@ impl git::Tokens for Credentials {
         }
     }
 
+    fn authorization(&self, token: &SecretString) -> SecretString {
+        login::for_git(self.0, token)
+    }
+
     fn discard(&self, token: &SecretString) -> bool {
-        let Self::App(app) = self else { return false };
-        app.discard(token);
-        true
+        self.1.discard(token)
     }
 }
 
@@ -99,8 +127,8 @@ fn read(setting: &str, file: &Path) -> Result<String, String> {
     std::fs::read_to_string(file).map_err(|error| format!("{setting} {}: {error}", code(file.display())))
 }
 
-fn read_token(file: &Path) -> Result<SecretString, String> {
-    token("forge.token_file", read("forge.token_file", file)?.trim_start_matches('\u{feff}').trim())
+fn read_token(setting: &str, file: &Path) -> Result<SecretString, String> {
+    token(setting, read(setting, file)?.trim_start_matches('\u{feff}').trim())
 }
 
 fn token(source: &str, text: &str) -> Result<SecretString, String> {

@@ -13,7 +13,7 @@ pub const LABELS: &str = "Create the label in the repository, or give the App or
 /// Foreign text in it is already quoted, and it never holds a credential.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
-    #[error("{0} is not on the configured forge")]
+    #[error("{0} is on no configured forge")]
     Elsewhere(String),
     #[error("{0}")]
     Credentials(String),
@@ -87,8 +87,8 @@ impl Error {
                 WORKFLOWS
             }
             Self::Git(error) => return error.next_step(),
-            Self::Elsewhere(_) => "Set `forge.url` to the forge that holds it, or add its host to `forge.aliases`.",
-            Self::Credentials(_) => "Set `TRUEUP_TOKEN`, `forge.token_file`, or `forge.app_id` with its key.",
+            Self::Elsewhere(_) => "Name its forge in `forge` or `forges`, or add its host to `forge.aliases`.",
+            Self::Credentials(_) => super::Credential::HOW_TO_GIVE,
             Self::Lacks(_) => "Turn off the setting that asks for it.",
             Self::NotInstalled(_) => "Install the App on this repository.",
             Self::Connection { failure: Failure::Permanent, .. } => {

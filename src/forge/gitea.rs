@@ -1,6 +1,4 @@
-//! Gitea, where it differs from GitHub.
-
-use std::sync::Arc;
+//! Gitea and Forgejo, where they differ from GitHub.
 
 use async_trait::async_trait;
 use http::Method;
@@ -8,13 +6,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::api::{escape, escape_path};
-use super::rest::{self, Dialect, Repository, Rest};
+use super::calls::{self, Connection};
+use super::rest::{Dialect, Repository, Rest};
 use super::wire::{User, WireComment, WirePull};
-use super::{
-    Author, AutoMerge, Check, Comment, Conclusion, Credential, Error, Forge, MergeMethod, NewPull, Opened, Pull, State,
-};
+use super::{Author, AutoMerge, Check, Comment, Conclusion, Error, Forge, MergeMethod, NewPull, Opened, Pull, State};
 use super::{Issue, IssueState, NewIssue, PastPull, Shipment};
-use crate::git::{self, Site};
 use crate::model::{CommitId, RepoUrl};
 
 const DRAFT: &str = "WIP:";
@@ -57,20 +53,8 @@ async fn is_scheduled(at: &Repository<'_>, number: u64) -> Result<bool, Error> {
 
 #[async_trait]
 impl Forge for Gitea {
-    fn site(&self) -> &Site {
-        &self.0.api.site
-    }
-
-    fn not_before(&self) -> Option<std::time::Instant> {
-        self.0.api.not_before()
-    }
-
-    fn credential(&self) -> Credential {
-        self.0.credentials.kind()
-    }
-
-    fn tokens(&self) -> Arc<dyn git::Tokens> {
-        self.0.credentials.clone()
+    fn connection(&self) -> &Connection {
+        &self.0.connection
     }
 
     async fn open_pulls(&self, repo: &RepoUrl) -> Result<Vec<Pull>, Error> {
@@ -88,7 +72,7 @@ impl Forge for Gitea {
         let Some(first) = first else { return Ok(Vec::new()) };
         let reached = |read: &[WirePull]| read.last().is_some_and(|pull| pull.number < first.number);
         let pulls = at.pulls(&format!("state=all&base_branch={}", escape(base)), reached).await?;
-        rest::trusted(self, repo, branch, pulls).await
+        calls::trusted(self, repo, branch, pulls).await
     }
 
     async fn pull(&self, repo: &RepoUrl, number: u64) -> Result<Pull, Error> {
@@ -183,8 +167,8 @@ impl Forge for Gitea {
         Ok(contexts.into_iter().flatten().filter_map(|name| Some(name.as_str()?.into())).collect())
     }
 
-    async fn ensure_check(&self, repo: &RepoUrl, commit: &CommitId, check: &Check) -> Result<(), Error> {
-        let (at, path) = (self.0.at(repo)?, format!("/statuses/{}", escape(&commit.0)));
+    async fn ensure_check(&self, repo: &RepoUrl, pull: &Pull, check: &Check) -> Result<(), Error> {
+        let (at, path) = (self.0.at(repo)?, format!("/statuses/{}", escape(&pull.head.0)));
         let state = if check.conclusion == Conclusion::Success { "success" } else { "warning" };
         let statuses: Vec<Value> = at.pages(&path, |_| false).await?;
         let last = statuses

@@ -1,66 +1,69 @@
-//! Pull requests on GitHub and Gitea, behind one interface.
+//! Pull requests on every forge, behind one interface.
 //!
 //! Every call has a deadline and repeats by the backoff policy. One that creates something looks before it repeats.
 
 mod api;
 mod app;
+mod calls;
 mod credentials;
 mod error;
 mod etags;
+mod forges;
 mod gitea;
 mod github;
 mod history;
 mod issues;
+mod login;
 mod rest;
 #[cfg(test)]
 pub mod tests;
 mod types;
+pub mod webhook;
 mod wire;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-pub use error::{Error, LABELS, WORKFLOWS};
-pub use github::{NewApp, convert_manifest};
+use calls::Connection;
+pub use error::Error;
+pub use forges::Forges;
+pub use github::{NewApp, checks_will_not_start, convert_manifest};
 pub use history::{PastPull, Shipment};
 pub use issues::{Issue, IssueState, NewIssue};
 pub use types::*;
 
 pub use crate::config::MergeMethod;
-use crate::config::{Config, ForgeKind};
-use crate::git::{self, Change, Repositories, SetupError, Site};
+use crate::config::{PullRequestConfig, Site};
+use crate::git::{self, Change, Repositories};
 use crate::model::{CommitId, RepoUrl};
-
-/// Touches no network, and works without credentials until a call needs them.
-pub fn connect(config: &Config) -> Result<Arc<dyn Forge>, SetupError> {
-    connect_in(config, &|name| std::env::var(name).ok())
-}
-
-fn connect_in(config: &Config, environment: &dyn Fn(&str) -> Option<String>) -> Result<Arc<dyn Forge>, SetupError> {
-    let api = Arc::new(api::Api::new(config)?);
-    let credentials = Arc::new(credentials::Credentials::find(&config.forge, &api, environment)?);
-    Ok(match config.forge.kind {
-        ForgeKind::Github => Arc::new(github::GitHub(rest::Rest::new(api, credentials, github::DIALECT))),
-        ForgeKind::Gitea => Arc::new(gitea::Gitea(rest::Rest::new(api, credentials, gitea::DIALECT))),
-    })
-}
 
 #[allow(dead_code)] // Until the notifications that call the newest methods have landed.
 #[async_trait]
 pub trait Forge: Send + Sync {
-    /// `site().locate(repo)` says whether a repository lives here.
-    fn site(&self) -> &Site;
+    fn connection(&self) -> &Connection;
 
-    fn credential(&self) -> Credential;
+    /// `site().locate(repo)` says whether a repository lives here.
+    fn site(&self) -> &Site {
+        &self.connection().api.site
+    }
+
+    fn credential(&self) -> Credential {
+        self.connection().credentials.kind()
+    }
 
     /// When the rate limit ends, while there is one. Until then no call is sent.
-    fn not_before(&self) -> Option<Instant>;
+    fn not_before(&self) -> Option<Instant> {
+        self.connection().api.not_before()
+    }
 
     /// The same credentials, for `git::Client::new`.
-    fn tokens(&self) -> Arc<dyn git::Tokens>;
+    fn tokens(&self) -> Arc<dyn git::Tokens> {
+        Arc::new(credentials::ForGit(self.site().kind(), self.connection().credentials.clone()))
+    }
 
     /// Every open pull request, whoever wrote it, by rising number.
     async fn open_pulls(&self, repo: &RepoUrl) -> Result<Vec<Pull>, Error>;
@@ -72,6 +75,11 @@ pub trait Forge: Send + Sync {
     async fn pulls_of(&self, repo: &RepoUrl, base: &str, branch: &str) -> Result<Vec<Pull>, Error>;
 
     async fn pull(&self, repo: &RepoUrl, number: u64) -> Result<Pull, Error>;
+
+    /// A list may give only the first digits of a commit, by which git cannot fetch it.
+    async fn whole_id(&self, _repo: &RepoUrl, commit: &CommitId) -> Result<CommitId, Error> {
+        Ok(commit.clone())
+    }
 
     /// Opens a pull request, or gives the branch's open one. A forge may still accept two at the same instant.
     async fn ensure_pull(&self, repo: &RepoUrl, new: &NewPull) -> Result<Opened, Error>;
@@ -103,8 +111,12 @@ pub trait Forge: Send + Sync {
     /// The checks that must pass before a merge into this branch.
     async fn required_checks(&self, repo: &RepoUrl, branch: &str) -> Result<Vec<String>, Error>;
 
-    /// Shows a check on a commit, and writes nothing if it is there. On GitHub only an App may.
-    async fn ensure_check(&self, repo: &RepoUrl, commit: &CommitId, check: &Check) -> Result<(), Error>;
+    fn checks(&self) -> Checks {
+        Checks::OnCommits
+    }
+
+    /// Shows a check of `pull.head`, and writes nothing if it is there.
+    async fn ensure_check(&self, repo: &RepoUrl, pull: &Pull, check: &Check) -> Result<(), Error>;
 
     /// Whether this is trueup's own account, an App installed on the repository, or a person who may write to it.
     async fn may_write(&self, repo: &RepoUrl, author: &Author) -> Result<bool, Error>;
@@ -118,14 +130,15 @@ pub trait Forge: Send + Sync {
     /// nothing. `Repositories::check_push_access` does the same for branches.
     async fn check_access(&self, repo: &RepoUrl) -> Result<(), Error>;
 
-    /// Those of these labels that the repository lacks, unless the credentials are known to be able to create them.
-    async fn labels_out_of_reach(&self, _repo: &RepoUrl, _labels: &[String]) -> Result<Vec<String>, Error> {
+    /// What may keep these settings from working in a repository whose apps follow these revisions.
+    async fn advise(
+        &self,
+        _repo: &RepoUrl,
+        _settings: &PullRequestConfig,
+        _git: Arc<Repositories>,
+        _revisions: &BTreeSet<String>,
+    ) -> Result<Vec<Advice>, Error> {
         Ok(Vec::new())
-    }
-
-    /// Whether the credentials are known to be able to make a branch whose workflows differ from the default branch's.
-    async fn may_change_workflows(&self, _repo: &RepoUrl) -> Result<bool, Error> {
-        Ok(true)
     }
 
     /// The merged pull request that brought this commit. None for a commit that was pushed directly.

@@ -9,7 +9,7 @@ pub struct Pull {
     pub number: u64,
     /// For a browser.
     pub url: String,
-    /// Without the prefix by which Gitea marks a draft.
+    /// Without the prefix by which some forges mark a draft.
     pub title: String,
     pub body: String,
     pub state: State,
@@ -36,6 +36,8 @@ pub enum State {
 pub struct Author {
     /// Empty for a deleted account.
     pub login: String,
+    /// Empty on a forge that looks people up by their login.
+    pub id: String,
     /// An App or the forge's own CI, which only the repository's owners can let in.
     pub is_bot: bool,
 }
@@ -81,6 +83,46 @@ pub enum Credential {
     /// A workflow's `GITHUB_TOKEN`, whose pull requests start no checks by themselves.
     WorkflowToken,
     App,
+}
+
+impl Credential {
+    /// How to give trueup some.
+    pub const HOW_TO_GIVE: &str = "Set `TRUEUP_TOKEN`, `forge.token_file`, or `forge.app_id` with its key. A further forge takes `token_variable`.";
+
+    /// Completes "trueup has …".
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::None => "no credentials",
+            Self::Token | Self::WorkflowToken => "a token",
+            Self::App => "a GitHub App's key",
+        }
+    }
+
+    pub fn drawback(self) -> Option<Advice> {
+        (self == Self::WorkflowToken).then(|| Advice {
+            problem: "pull requests opened with `GITHUB_TOKEN` start no checks by themselves".into(),
+            fix: "Give trueup a GitHub App's credentials, or a token of its own.",
+        })
+    }
+}
+
+/// Something that `doctor` warns of.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Advice {
+    /// About a repository, it follows the repository's name.
+    pub problem: String,
+    pub fix: &'static str,
+}
+
+/// Where a forge shows trueup's check on a pull request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Checks {
+    /// A new commit starts without one.
+    OnCommits,
+    /// It stays through new commits, until another takes it back.
+    InComments,
+    /// With the reason.
+    None(&'static str),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

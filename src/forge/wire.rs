@@ -65,7 +65,7 @@ pub struct WireComment {
 pub fn author(user: Option<User>) -> Author {
     const GITEA_ACTIONS: i64 = -2;
     let is_bot = user.as_ref().is_some_and(|user| user.kind.as_deref() == Some("Bot") || user.id == GITEA_ACTIONS);
-    Author { login: user.map(|user| user.login).unwrap_or_default(), is_bot }
+    Author { login: user.map(|user| user.login).unwrap_or_default(), is_bot, ..Author::default() }
 }
 
 /// A forge stores what a person edits in the browser with CRLF.

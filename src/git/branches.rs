@@ -81,7 +81,7 @@ impl Repositories {
         })
     }
 
-    /// Whether the server lets trueup begin a push. It writes nothing. Gitea lets any reader begin one, so
+    /// Whether the server lets trueup begin a push. It writes nothing. Some let any reader begin one, so
     /// `Forge::check_access` must be asked too.
     pub fn check_push_access(&self, repo: &RepoUrl) -> Result<(), Error> {
         self.mirror(repo)?.remote.check_push()

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use git2::transport::{Service, SmartSubtransport, SmartSubtransportStream, Transport};
-use http::header::{ACCEPT, CONTENT_TYPE, LOCATION, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue, LOCATION, USER_AGENT};
 use reqwest::{Client, Response};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::runtime::Runtime;
@@ -34,15 +34,15 @@ thread_local! {
 pub struct Session {
     client: Client,
     url: Mutex<Url>,
-    token: Option<SecretString>,
+    authorization: Option<SecretString>,
     deadline: Instant,
     /// libgit2 would reduce it to a string.
     error: Mutex<Option<Error>>,
 }
 
 impl Session {
-    pub fn new(client: Client, url: Url, token: Option<SecretString>, deadline: Instant) -> Self {
-        Self { client, url: Mutex::new(url), token, deadline, error: Mutex::default() }
+    pub fn new(client: Client, url: Url, authorization: Option<SecretString>, deadline: Instant) -> Self {
+        Self { client, url: Mutex::new(url), authorization, deadline, error: Mutex::default() }
     }
 
     /// While `work` runs, [`ADDRESS`] leads to this session's repository.
@@ -90,15 +90,16 @@ impl Session {
         for _ in 0..=MOST_REDIRECTS {
             let url = lock(&self.url).clone();
             let base = url.as_str().trim_end_matches('/');
-            let send = |token: Option<&SecretString>| {
+            let send = |authorization: Option<&SecretString>| {
                 let mut request = if listing {
                     self.client.get(format!("{base}/info/refs?service={program}"))
                 } else {
                     let request = self.client.post(format!("{base}/{program}")).body(body.clone());
                     request.header(CONTENT_TYPE, format!("application/x-{program}-request")).header(ACCEPT, &expected)
                 };
-                if let Some(token) = token {
-                    request = request.basic_auth("x-access-token", Some(token.expose_secret()));
+                if let Some(mut header) = authorization.and_then(|it| HeaderValue::try_from(it.expose_secret()).ok()) {
+                    header.set_sensitive(true);
+                    request = request.header(AUTHORIZATION, header);
                 }
                 if let Some(version) = version {
                     request = request.header("git-protocol", version);
@@ -107,10 +108,10 @@ impl Session {
                 let request = request.header(USER_AGENT, format!("git/2.0 ({})", network::USER_AGENT));
                 self.wait(async { request.send().await })
             };
-            let mut response = send(self.token.as_ref())?;
+            let mut response = send(self.authorization.as_ref())?;
             // An organisation's IP allow list forbids a token what its public repositories give to anyone.
             let is_forbidden = response.status() == 403 && failure(&response) == Failure::Permanent;
-            if is_forbidden && self.token.is_some() && program == "git-upload-pack" {
+            if is_forbidden && self.authorization.is_some() && program == "git-upload-pack" {
                 response = send(None).ok().filter(|public| public.status().is_success()).unwrap_or(response);
             }
             if !(listing && response.status().is_redirection()) {
@@ -125,7 +126,8 @@ impl Session {
     fn redirect(&self, from: &Url, response: &Response) -> Result<Url, Error> {
         let location = response.headers().get(LOCATION).and_then(|to| response.url().join(to.to_str().ok()?).ok());
         let mut to = location.ok_or_else(|| Error::permanent("it redirects to no address"))?;
-        let upgrade = self.token.is_none() && to.scheme() == "https" && to.host() == from.host() && to.port().is_none();
+        let upgrade =
+            self.authorization.is_none() && to.scheme() == "https" && to.host() == from.host() && to.port().is_none();
         match to.path().strip_suffix("/info/refs").map(str::to_owned) {
             Some(path) if to.origin() == from.origin() || upgrade => {
                 to.set_path(&path);

@@ -17,7 +17,6 @@ mod remote;
 mod repositories;
 mod revision;
 mod scratch;
-mod site;
 mod ssh;
 #[cfg(test)]
 mod tests;
@@ -34,16 +33,19 @@ pub use branches::Branch;
 pub use change::Change;
 pub use error::{Error, SetupError};
 pub use repositories::Repositories;
-pub use site::{Site, Slug};
 
 use crate::backoff::Backoff;
-use crate::config::{Config, GitConfig};
+use crate::config::{Config, GitConfig, Site, Slug};
+use crate::model::RepoUrl;
 
-/// The forge's credentials, as git needs them.
+/// A forge's credentials, as git needs them.
 #[async_trait]
 pub trait Tokens: Send + Sync {
     /// Nothing means that the repository is read without credentials.
     async fn token(&self, repository: &Slug) -> Result<Option<SecretString>, Error>;
+
+    /// The `Authorization` header that presents a token.
+    fn authorization(&self, token: &SecretString) -> SecretString;
 
     /// Forgets a token that the server refused, and says whether asking again may give another.
     fn discard(&self, token: &SecretString) -> bool;
@@ -53,28 +55,43 @@ pub trait Tokens: Send + Sync {
 pub struct Client {
     config: GitConfig,
     backoff: Backoff,
-    site: Site,
-    network: network::Network,
+    /// Never empty.
+    hosts: Vec<Host>,
     ssh: ssh::Ssh,
     cache: cache::Cache,
+}
+
+/// A forge, as git sees it.
+struct Host {
+    site: Site,
+    network: network::Network,
     tokens: Option<Arc<dyn Tokens>>,
 }
 
 impl Client {
-    pub fn new(config: &Config, tokens: Option<Arc<dyn Tokens>>) -> Result<Arc<Self>, SetupError> {
+    /// `tokens` are in the order of [`Config::all_forges`].
+    pub fn new(config: &Config, tokens: impl IntoIterator<Item = Arc<dyn Tokens>>) -> Result<Arc<Self>, SetupError> {
         if ![&config.git.author_name, &config.git.author_email].into_iter().all(|text| fits_a_signature(text)) {
             let reason = "git.author_name and git.author_email may not be empty or hold angle brackets";
             return Err(SetupError(reason.into()));
         }
+        let (mut hosts, mut tokens) = (Vec::new(), tokens.into_iter());
+        for (key, forge) in config.all_forges() {
+            let (site, network) = (Site::new(&key, forge).map_err(SetupError)?, network::Network::new(&key, forge)?);
+            hosts.push(Host { site, network, tokens: tokens.next() });
+        }
         Ok(Arc::new(Self {
             config: config.git.clone(),
             backoff: Backoff::new(&config.backoff),
-            site: Site::new(&config.forge)?,
-            network: network::Network::new(&config.forge)?,
+            hosts,
             ssh: ssh::Ssh::new(&config.git)?,
             cache: cache::Cache::new(&config.git),
-            tokens,
         }))
+    }
+
+    /// The forge that holds a repository, and its name there.
+    fn locate(&self, repo: &RepoUrl) -> Option<(&Host, Slug)> {
+        self.hosts.iter().find_map(|host| Some((host, host.site.locate(repo)?)))
     }
 }
 

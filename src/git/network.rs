@@ -21,10 +21,10 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(config: &ForgeConfig) -> Result<Self, SetupError> {
+    pub fn new(key: &str, config: &ForgeConfig) -> Result<Self, SetupError> {
         let mut authorities = Vec::new();
         if let Some(file) = &config.ca_file {
-            let invalid = |why| SetupError(format!("forge.ca_file {}: {why}", code(file.display())));
+            let invalid = |why| SetupError(format!("{key}.ca_file {}: {why}", code(file.display())));
             let pem = std::fs::read(file).map_err(|error| invalid(error.to_string()))?;
             authorities = Certificate::from_pem_bundle(&pem).unwrap_or_default();
             if authorities.is_empty() {
@@ -32,7 +32,7 @@ impl Network {
             }
         }
         // The address may hold a password, so the error does not repeat it.
-        let invalid = |_| SetupError("forge.proxy is no URL; write one like http://proxy.example.com:3128".into());
+        let invalid = |_| SetupError(format!("{key}.proxy is no URL; write one like http://proxy.example.com:3128"));
         let proxy = config.proxy.as_deref().map(Proxy::all).transpose().map_err(invalid)?;
         Ok(Self { authorities, proxy: proxy.map(|proxy| proxy.no_proxy(NoProxy::from_env())), client: OnceLock::new() })
     }

@@ -13,13 +13,13 @@ use super::objects::Objects;
 use super::revision::{HEADS, Refs};
 use super::scratch::Scratch;
 use super::v2::{self, Abilities};
-use super::{Client, Error, Slug};
+use super::{Client, Error, Host};
 use crate::model::RepoUrl;
 use crate::model::text::code;
 
 enum Route {
-    /// The forge's own address, which alone gets the token.
-    Forge(Url, Slug),
+    /// A forge's own address, which alone gets the token.
+    Forge(Url),
     Anonymous(Url),
     Ssh(Url, PathBuf),
     /// Git's own protocol, which has no credentials.
@@ -37,13 +37,10 @@ pub struct Remote {
 impl Remote {
     pub fn new(client: Arc<Client>, repo: &RepoUrl) -> Self {
         let url = repo.url().clone();
-        let forge = client
-            .site
-            .locate(repo)
-            .and_then(|slug| Some((client.site.root().join(&format!("{slug}.git")).ok()?, slug)));
+        let forge = client.locate(repo).and_then(|(host, slug)| host.site.git_url(&slug));
         let route = match (client.ssh.key(repo), forge, url.scheme()) {
             (Some(key), ..) => Route::Ssh(url, key.into()),
-            (_, Some((url, slug)), _) => Route::Forge(url, slug),
+            (_, Some(url), _) => Route::Forge(url),
             (.., "git") => Route::Daemon(url),
             // With no key, all that can work is a public repository's web address.
             (.., "ssh") => Route::Anonymous(Url::parse(&format!("https://{repo}.git")).unwrap_or(url)),
@@ -203,17 +200,20 @@ impl Remote {
     /// Does `work` once more if the token has expired and another can be had.
     pub(super) fn over_http<T>(&self, work: impl Fn(Session) -> Result<T, Error>) -> Result<T, Error> {
         let deadline = Instant::now() + self.client.config.timeout.std();
-        let (Route::Forge(url, _) | Route::Anonymous(url) | Route::Ssh(url, _) | Route::Daemon(url)) = &self.route;
+        let (Route::Forge(url) | Route::Anonymous(url) | Route::Ssh(url, _) | Route::Daemon(url)) = &self.route;
         let url = self.greeting.get().map_or(url, |(_, moved)| moved);
-        let with = |token| {
-            let client = self.client.network.client().map_err(|error| Error::transient(code(error)))?;
-            work(Session::new(client, url.clone(), token, deadline))
+        let forge = self.client.locate(&self.repo).filter(|_| matches!(self.route, Route::Forge(_)));
+        // A repository elsewhere is reached through the proxy of the first forge.
+        let network = &forge.as_ref().map_or(&self.client.hosts[0], |(host, _)| *host).network;
+        let with = |authorization| {
+            let client = network.client().map_err(|error| Error::transient(code(error)))?;
+            work(Session::new(client, url.clone(), authorization, deadline))
         };
-        let (Route::Forge(_, slug), Some(tokens)) = (&self.route, &self.client.tokens) else { return with(None) };
+        let Some((Host { tokens: Some(tokens), .. }, slug)) = &forge else { return with(None) };
         let token = http::block_on(tokens.token(slug))??;
-        match (with(token.clone()), token) {
+        match (with(token.as_ref().map(|token| tokens.authorization(token))), token) {
             (Err(Error::Denied(_)), Some(token)) if tokens.discard(&token) => {
-                with(http::block_on(tokens.token(slug))??)
+                with(http::block_on(tokens.token(slug))??.map(|token| tokens.authorization(&token)))
             }
             (result, _) => result,
         }

@@ -96,8 +96,8 @@ impl Repositories {
 
     /// All spellings and aliases of a repository on the forge are one. Elsewhere, another port is another server.
     fn identity(&self, repo: &RepoUrl) -> String {
-        match (self.client.site.locate(repo), repo.url().port().filter(|_| repo.url().scheme() != "ssh")) {
-            (Some(slug), _) => format!("{}{slug}", self.client.site.root()).to_lowercase(),
+        match (self.client.locate(repo), repo.url().port().filter(|_| repo.url().scheme() != "ssh")) {
+            (Some((host, slug)), _) => format!("{}{slug}", host.site.root()).to_lowercase(),
             (None, Some(port)) => format!("{}:{port}", repo.key()),
             (None, None) => repo.key().into(),
         }

@@ -40,7 +40,9 @@ impl Ssh {
     }
 
     pub fn key(&self, repo: &RepoUrl) -> Option<&Path> {
-        let found = self.keys.iter().find(|(pattern, _)| repo.url().scheme() == "ssh" && pattern.is_match(repo.key()));
+        // A forge may have other paths for SSH than the key has.
+        let fits = |pattern: &GlobMatcher| pattern.is_match(repo.key()) || pattern.is_match(repo.to_string());
+        let found = self.keys.iter().find(|(pattern, _)| repo.url().scheme() == "ssh" && fits(pattern));
         found.map(|(_, file)| file.as_path())
     }
 

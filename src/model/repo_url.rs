@@ -8,6 +8,8 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 use url::Url;
 
+use crate::config::spellings;
+
 /// Compares by host and path, so the HTTPS and SSH spellings of a repository are equal. Never holds a password.
 #[derive(Debug, Clone)]
 pub struct RepoUrl(Arc<Parts>);
@@ -15,6 +17,7 @@ pub struct RepoUrl(Arc<Parts>);
 #[derive(Debug)]
 struct Parts {
     url: Url,
+    host: String,
     path: String,
     key: String,
 }
@@ -45,9 +48,10 @@ impl RepoUrl {
         let path = path.strip_suffix(".git").unwrap_or(path).to_owned();
         let host = url.host_str().filter(|host| !host.is_empty() && !host.starts_with('-'))?.to_lowercase();
         // A forge serves SSH and HTTP on different ports, so the port cannot tell repositories apart.
-        let host = if host == "ssh.github.com" { "github.com" } else { &host };
-        let key = format!("{host}/{}", path.to_lowercase());
-        (!path.is_empty()).then(|| Self(Arc::new(Parts { url, path, key })))
+        let host = spellings::web_host(&host).to_owned();
+        let (web_host, web_path) = spellings::web_address(&host, &path);
+        let key = format!("{web_host}/{}", web_path.to_lowercase());
+        (!path.is_empty()).then(|| Self(Arc::new(Parts { url, host, path, key })))
     }
 
     pub fn url(&self) -> &Url {
@@ -55,7 +59,7 @@ impl RepoUrl {
     }
 
     pub fn host(&self) -> &str {
-        self.0.key.split_once('/').map_or("", |(host, _)| host)
+        &self.0.host
     }
 
     /// Such as `Acme/gitops`, in the case that it was written in.

@@ -58,7 +58,9 @@ impl Digests {
 fn settings(config: &Config) -> Value {
     let mut config = config.clone();
     (config.cluster.kubeconfig, config.git.cache_dir) = (None, None);
-    (config.forge.token_file, config.forge.app_key_file) = (None, None);
+    for forge in config.forges.iter_mut().chain([&mut config.forge]) {
+        (forge.token_file, forge.app_key_file) = (None, None);
+    }
     json!(config)
 }
 

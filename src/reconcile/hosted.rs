@@ -17,7 +17,7 @@ use crate::git::{self, Repositories};
 use crate::lifecycle::branch::{self, Trailers};
 use crate::lifecycle::{Awaited, Head, Marker, Member, Notice, Policy, Proposal, Pull, Standing, State, pin};
 use crate::model::{Basis, CommitId, RepoUrl};
-use crate::report::{self, Prose, PullReport, PullStatus, Templates};
+use crate::report::{Prose, PullReport, PullStatus, Templates};
 
 /// How far before a rollback closed pull requests are searched for its members. Those on its own branch names are
 /// found at any age.
@@ -32,7 +32,7 @@ pub struct Done {
 }
 
 pub async fn publish(session: &Session, readings: &[Reading<'_>], repo: RepoUrl, round: &Round<'_>) -> Done {
-    let (settings, forge) = (&session.config.pull_request, session.forge.as_ref());
+    let (settings, forge) = (&session.config.pull_request, session.forge(&repo));
     let readings: Vec<_> = readings.iter().filter(|reading| reading.named).collect();
     let mut proved = Proved::all_in(&repo, readings.iter().copied());
     if let Err(error) = warn_of_idle_checks(forge, &repo, &mut proved).await {
@@ -97,7 +97,7 @@ async fn warn_of_idle_checks(
             required.insert(base.clone(), forge.required_checks(repo, &base).await?);
         }
         let checks = required.get(&base).filter(|checks| !checks.is_empty());
-        one.warnings.extend(checks.map(|checks| report::checks_will_not_start(&base, checks)));
+        one.warnings.extend(checks.map(|checks| forge::checks_will_not_start(&base, checks)));
     }
     Ok(())
 }

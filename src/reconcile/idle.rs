@@ -6,12 +6,11 @@ use std::sync::Arc;
 use super::batch::Batch;
 use super::reading::Found;
 use super::{Session, blocking, hosted};
-use crate::forge::Credential;
+use crate::forge::{self, Credential};
 use crate::git::Repositories;
 use crate::lifecycle::pin::Pin;
 use crate::lifecycle::{Marker, Member, Pull, branch};
 use crate::model::{Basis, CommitId, LastProof, RepoUrl};
-use crate::report;
 
 /// Where earlier results are looked for.
 pub enum Recall {
@@ -44,7 +43,7 @@ pub async fn from_markers(session: &Session, batch: &Batch<'_>, git: &Arc<Reposi
         if branches.is_empty() {
             continue;
         }
-        let open = hosted::open_pulls(session.forge.as_ref(), &repo).await.unwrap_or_default();
+        let open = hosted::open_pulls(session.forge(&repo), &repo).await.unwrap_or_default();
         for pull in &open {
             let Some(marker @ Marker { last_proof: Some(proof), proposal, .. }) = &pull.marker else { continue };
             let rivals = open.iter().filter_map(|it| it.marker.as_ref()).filter(|it| it.proposal.overlaps(proposal));
@@ -82,12 +81,12 @@ fn is_as_left(session: &Session, pull: &Pull, marker: &Marker, head: Option<&Com
 
 /// The warning about required checks rests on the forge's settings, which neither git nor the cluster shows.
 async fn has_same_checks(session: &Session, repo: &RepoUrl, marker: &Marker, proof: &LastProof) -> bool {
-    if session.forge.credential() != Credential::WorkflowToken {
+    if session.forge(repo).credential() != Credential::WorkflowToken {
         return true;
     }
     let base = &marker.proposal.base;
-    session.forge.required_checks(repo, base).await.is_ok_and(|checks| {
-        let warning = report::checks_will_not_start(base, &checks);
+    session.forge(repo).required_checks(repo, base).await.is_ok_and(|checks| {
+        let warning = forge::checks_will_not_start(base, &checks);
         let given = proof.warnings.iter().find(|(code, ..)| code == warning.code.name()).map(|(_, text, _)| text);
         given == Some(&warning.text).filter(|_| !checks.is_empty())
     })

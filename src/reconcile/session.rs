@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::Turns;
 use crate::cluster::{self, Cluster};
 use crate::config::Config;
-use crate::forge::{self, Credential, Forge};
+use crate::forge::{Credential, Forge, Forges};
 use crate::git::{self, Repositories, SetupError};
-use crate::model::text::code;
+use crate::model::text::{code, list};
 use crate::model::{Code, Refusal, RepoUrl};
 use crate::render::Tools;
 
@@ -26,7 +26,7 @@ pub struct Session {
     pub mode: Mode,
     /// One that could not be opened fails each pass, and hides nothing about the others.
     pub clusters: Vec<Result<Cluster, cluster::Error>>,
-    pub forge: Arc<dyn Forge>,
+    pub forges: Forges,
     pub tools: Arc<Tools>,
     /// Told what a pass is busy with.
     pub on_progress: Box<dyn Fn(&str) + Send + Sync>,
@@ -39,16 +39,17 @@ pub struct Session {
 impl Session {
     /// Touches no network, and has no clusters yet.
     pub fn new(config: Config, mode: Mode, checkout: Option<&Path>) -> Result<Self, SetupError> {
-        let forge = forge::connect(&config)?;
-        let mode = match (mode, forge.credential()) {
-            (Mode::Write, Credential::None) => {
-                let fix = "set TRUEUP_TOKEN or GITHUB_TOKEN, or use --dry-run to see what trueup would do";
+        let forges = Forges::connect(&config)?;
+        let has_credentials = forges.all().any(|forge| forge.credential() != Credential::None);
+        let mode = match mode {
+            Mode::Write if !has_credentials => {
+                let fix = "set TRUEUP_TOKEN, or use --dry-run to see what trueup would do";
                 return Err(SetupError(format!("there are no credentials for the forge; {fix}")));
             }
-            (_, Credential::None) => Mode::Local,
-            (mode, _) => mode,
+            _ if !has_credentials => Mode::Local,
+            mode => mode,
         };
-        let git = git::Client::new(&config, Some(forge.tokens()))?;
+        let git = git::Client::new(&config, forges.all().map(Forge::tokens))?;
         let checkout =
             checkout.map(|directory| Repositories::new(&git).with_checkout(directory)).transpose()?.map(Arc::new);
         let tools = Arc::new(Tools::new(&config));
@@ -56,13 +57,18 @@ impl Session {
             config: config.into(),
             mode,
             clusters: Vec::new(),
-            forge,
+            forges,
             tools,
             on_progress: Box::new(|_| {}),
             git,
             checkout,
             turns: Turns::default(),
         })
+    }
+
+    /// The forge that holds a repository. For one elsewhere, every call of the result fails and says so.
+    pub fn forge(&self, repo: &RepoUrl) -> &dyn Forge {
+        self.forges.of(repo)
     }
 
     /// A fresh view of every branch. That of a checkout is the one it had at the start.
@@ -76,13 +82,18 @@ impl Session {
 
     /// Whether trueup may keep pull requests in this repository.
     pub fn may_publish(&self, repo: &RepoUrl) -> Result<(), Refusal> {
+        let forge = self.forge(repo);
         let (reason, next_step) = if !self.config.pull_request.allows(repo) {
             ("trueup may not write to it".into(), "Add it to `pull_request.repositories`, or make the edit by hand.")
-        } else if self.mode != Mode::Local && self.forge.site().locate(repo).is_none() {
+        } else if self.mode != Mode::Local && forge.site().locate(repo).is_none() {
+            let roots: Vec<_> = self.forges.all().map(|forge| forge.site().root()).collect();
             (
-                format!("trueup's forge is {}", code(self.forge.site().root())),
-                "Set `--forge` and `--forge-url`, or add the host to `forge.aliases` if it is the same forge.",
+                format!("trueup's {} {}", if roots.len() == 1 { "forge is" } else { "forges are" }, list(roots)),
+                "Set `--forge` and `--forge-url`, add its forge to `forges`, or add the host to `forge.aliases` if it \
+                 is the same forge.",
             )
+        } else if self.mode != Mode::Local && forge.credential() == Credential::None {
+            (format!("trueup has no credentials for {}", code(forge.site().root())), Credential::HOW_TO_GIVE)
         } else {
             return Ok(());
         };

@@ -54,16 +54,6 @@ pub fn came_back(earlier: &Earlier, shipped: Option<&Commit>) -> Warning {
     Warning::new(Concern::CameBack, text)
 }
 
-pub fn checks_will_not_start(base: &str, checks: &[String]) -> Warning {
-    let text = format!(
-        "{} requires {}, and workflows do not start by themselves on a pull request opened with `GITHUB_TOKEN`. \
-         Approve the runs on the pull request, or close and reopen it. Give trueup a GitHub App token to avoid this.",
-        code(base),
-        list(checks)
-    );
-    Warning::new(Concern::ChecksWillNotStart, text)
-}
-
 /// The failed and the running version of the first image that changed, as briefly as tells them apart.
 pub(super) fn versions(images: &[ImageChange]) -> Option<(String, String)> {
     let (failed, running) = images.iter().find_map(|image| image.failed.as_ref().zip(image.running.as_ref()))?;

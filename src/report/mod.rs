@@ -15,7 +15,7 @@ pub mod workflow;
 
 use std::sync::Arc;
 
-pub use facts::{Case, Incident, Retry, came_back, checks_will_not_start};
+pub use facts::{Case, Incident, Retry, came_back};
 use jiff::Timestamp;
 pub use mask::Mask;
 use serde::{Deserialize, Serialize};

@@ -120,8 +120,10 @@ fn a_shared_revert_that_came_back_leads_with_its_warnings() {
     revert.findings.restored.clear();
     let second = Incident { cluster: "staging".into(), ..first.clone() };
     let earlier = Earlier { number: 12, shipped: None };
-    let warnings =
-        vec![came_back(&earlier, revert.findings.shipped.as_ref()), checks_will_not_start("main", &["render".into()])];
+    let warnings = vec![
+        came_back(&earlier, revert.findings.shipped.as_ref()),
+        crate::forge::checks_will_not_start("main", &["render".into()]),
+    ];
     let case = Case { incidents: vec![&first, &second], revert: &revert, warnings, earlier: Some(&earlier) };
     insta::assert_snapshot!(texts(&TemplatesConfig::default(), &case).join("\n=====\n"));
 }

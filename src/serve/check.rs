@@ -1,6 +1,6 @@
 //! The check on other people's pull requests. One that ships nothing that was rolled back gets no check at all.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -10,8 +10,8 @@ use tokio::sync::OnceCell;
 use super::commands::marker;
 use super::reviews::Failure;
 use crate::apps::{Cluster, World};
-use crate::config::{Config, ForgeKind};
-use crate::forge::{Check, Conclusion, Credential, Pull, State};
+use crate::config::Config;
+use crate::forge::{Check, Checks, Conclusion, Pull, State};
 use crate::git::Repositories;
 use crate::lifecycle::{FailedValue, Marker, branch};
 use crate::model::{Checkout, CommitId, Git, Objects, Refusal, RepoUrl, Revision};
@@ -46,7 +46,6 @@ pub fn rolled_back(pass: &Pass, repo: Option<&RepoUrl>) -> Vec<Suspect> {
 #[derive(Clone, Copy)]
 pub struct Checker<'a> {
     session: &'a Session,
-    enabled: bool,
 }
 
 /// One for each repository. It only saves calls: all of it can be read from the forge again.
@@ -57,7 +56,8 @@ pub struct Memory {
     read_at: Timestamp,
     /// For each open pull request, a digest of what it was last checked against.
     checked: BTreeMap<u64, u64>,
-    warned: BTreeSet<CommitId>,
+    /// The pull requests that show a warning, each with the commit that it was given for.
+    warned: BTreeMap<u64, CommitId>,
 }
 
 /// Checks that share one reading of the clusters, made only if one of them needs it.
@@ -68,11 +68,12 @@ pub struct Round<'a> {
 
 impl<'a> Checker<'a> {
     pub fn new(session: &'a Session) -> Self {
-        let allowed = session.config.forge.kind != ForgeKind::Github || session.forge.credential() == Credential::App;
-        if session.config.serve.check && !allowed {
-            tracing::info!("other pull requests get no check, because GitHub lets only an App make one");
+        for forge in session.forges.all().filter(|_| session.config.serve.check) {
+            if let Checks::None(why) = forge.checks() {
+                tracing::info!(forge = %forge.site().root(), "other pull requests get no check, because {why}");
+            }
         }
-        Self { session, enabled: session.config.serve.check && allowed }
+        Self { session }
     }
 
     pub fn round(self) -> Round<'a> {
@@ -82,21 +83,23 @@ impl<'a> Checker<'a> {
 
 impl Round<'_> {
     pub async fn check(&self, repo: &RepoUrl, pass: &Pass, memory: &mut Memory) -> Result<(), Failure> {
-        if !self.checker.enabled {
+        let session = self.checker.session;
+        let checks = session.forge(repo).checks();
+        if !session.config.serve.check || matches!(checks, Checks::None(_)) {
             return Ok(());
         }
-        let session = self.checker.session;
         let is_own = |pull: &Pull| pull.branch.starts_with(branch::PREFIX) && !pull.from_fork;
-        let (own, others): (Vec<_>, Vec<_>) = session.forge.open_pulls(repo).await?.into_iter().partition(is_own);
+        let (own, others): (Vec<_>, Vec<_>) = session.forge(repo).open_pulls(repo).await?.into_iter().partition(is_own);
         memory.checked.retain(|number, _| others.iter().any(|pull| pull.number == *number));
-        memory.warned.retain(|head| others.iter().any(|pull| pull.head == *head));
+        let still_shows = |pull: &Pull, head: &CommitId| checks == Checks::InComments || pull.head == *head;
+        memory.warned.retain(|number, head| others.iter().any(|it| it.number == *number && still_shows(it, head)));
         if others.is_empty() {
             return Ok(());
         }
         let git = session.repositories();
         let mut suspects = rolled_back(pass, Some(repo));
         for pull in own {
-            let marker = marker(session.forge.as_ref(), repo, &pull).await?;
+            let marker = marker(session.forge(repo), repo, &pull).await?;
             suspects.extend(marker.and_then(|marker| suspect(pull.number, &marker, Standing::RolledBack)));
         }
         suspects.extend(reverted(session, &git, repo, memory).await?);
@@ -104,7 +107,7 @@ impl Round<'_> {
 
         let mut outcome = Ok(());
         for pull in others {
-            if suspects.is_empty() && !memory.warned.contains(&pull.head) {
+            if suspects.is_empty() && !memory.warned.contains_key(&pull.number) {
                 continue;
             }
             match self.check_one(&git, repo, &pull, &suspects, memory).await {
@@ -132,13 +135,14 @@ impl Round<'_> {
             return Ok(());
         }
 
-        let (repositories, at, commit) = (git.clone(), base.clone(), Revision::Commit(pull.head.0.clone()));
+        let head = session.forge(repo).whole_id(repo, &pull.head).await?;
+        let (repositories, at, commit) = (git.clone(), base.clone(), Revision::Commit(head.0));
         let branch = (!pull.from_fork).then(|| pull.branch.clone());
         let merge =
             move || repositories.trial_merge(&at, &Checkout { branch, ..repositories.resolve(&at.repo, &commit)? });
         let files = blocking(merge).await?;
         // A render runs tools on the files, which is for those who could merge them anyway.
-        let renders = relapse::may_concern(&files, suspects) && session.forge.is_trusted(repo, pull).await?;
+        let renders = relapse::may_concern(&files, suspects) && session.forge(repo).is_trusted(repo, pull).await?;
         let clusters = if renders { self.clusters().await } else { Arc::default() };
         let (git, tools, suspects) = (git.clone(), session.tools.clone(), suspects.clone());
         let judge = move || {
@@ -153,13 +157,13 @@ impl Round<'_> {
         };
         let (check, is_related) = blocking(judge).await?;
 
-        if is_related || memory.warned.contains(&pull.head) {
+        if is_related || memory.warned.contains_key(&pull.number) {
             if session.mode == Mode::Write {
-                session.forge.ensure_check(repo, &pull.head, &check).await?;
+                session.forge(repo).ensure_check(repo, pull, &check).await?;
             }
             if check.conclusion == Conclusion::Success {
-                memory.warned.remove(&pull.head);
-            } else if memory.warned.insert(pull.head.clone()) {
+                memory.warned.remove(&pull.number);
+            } else if memory.warned.insert(pull.number, pull.head.clone()).is_none() {
                 tracing::warn!(url = pull.url, "{}", check.title);
             }
         }
@@ -200,9 +204,9 @@ async fn reverted(
     let now = Timestamp::now();
     let since =
         memory.read_at.checked_sub(OVERLAP).unwrap_or_default().max(now.checked_sub(MEMORY).unwrap_or_default());
-    for pull in session.forge.closed_pulls(repo, since).await? {
+    for pull in session.forge(repo).closed_pulls(repo, since).await? {
         // One that a person closed says that the version is to stay.
-        let marker = marker(session.forge.as_ref(), repo, &pull).await?;
+        let marker = marker(session.forge(repo), repo, &pull).await?;
         let marker = marker.filter(|marker| pull.state == State::Merged || marker.withdrawn.is_some());
         memory.closed.extend(marker.map(|marker| (pull.number, (pull.closed_at.unwrap_or(now), marker))));
     }

@@ -63,7 +63,7 @@ impl<'a> Commands<'a> {
     }
 
     pub async fn answer(&mut self, repo: &RepoUrl, number: Option<u64>) -> Result<(), Failure> {
-        let forge = self.session.forge.as_ref();
+        let forge = self.session.forge(repo);
         let pulls = match number {
             Some(number) => vec![forge.pull(repo, number).await?],
             // No command can do anything until the repository has a revert.
@@ -78,7 +78,7 @@ impl<'a> Commands<'a> {
     }
 
     async fn answer_on(&mut self, repo: &RepoUrl, pull: &Pull) -> Result<(), Failure> {
-        let forge = self.session.forge.as_ref();
+        let forge = self.session.forge(repo);
         let Some(marker) = marker(forge, repo, pull).await? else { return Ok(()) };
         let is_ours = |member: &Member| {
             self.shared.passes.last().clusters.contains(&member.cluster)

@@ -64,7 +64,7 @@ struct Shared {
 pub async fn serve(session: &Session, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let settings = &session.config.serve;
     validate(settings)?;
-    let receiver = webhook::Receiver::new(settings).map_err(Error::Setting)?;
+    let receiver = webhook::Receiver::new(&session.config).map_err(Error::Setting)?;
     let elects = settings.lease.enabled && session.mode == Mode::Write;
     // The Lease lives in the first cluster. Without a Lease, any cluster is a reason to run.
     if let Some(Err(error)) = session.clusters.first()

@@ -159,7 +159,8 @@ impl<'a> Queues<'a> {
         };
 
         let failures = if has_failed(&pass) { self.last(&batch).map_or(0, |last| last.failures) + 1 } else { 0 };
-        let limited = self.session.forge.not_before().map(Instant::from_std);
+        let limited = batch.repositories.iter().filter_map(|repo| self.session.forge(repo).not_before()).max();
+        let limited = limited.map(Instant::from_std);
         let not_before = match failures {
             0 => Instant::now(),
             _ => limited.into_iter().fold(Instant::now() + pause(failures, LONGEST_PAUSE), Instant::max),

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 use super::check::{self, Checker, Memory, Round};
 use super::commands::Commands;
 use super::{Shared, pause};
-use crate::forge;
+use crate::forge::{self, Forge};
 use crate::model::{Refusal, RepoUrl};
 use crate::reconcile::{Session, Turns};
 use crate::report::{PullReport, PullStatus};
@@ -31,7 +31,7 @@ pub enum Errand {
     Check,
 }
 
-/// What webhooks have asked for, by `owner/name`. The same errand waits once, however often it is asked for.
+/// What webhooks have asked for, by the repository's name on its forge. The same errand waits once, however often it is asked for.
 #[derive(Default)]
 pub struct Inbox {
     waiting: Mutex<BTreeSet<(String, Errand)>>,
@@ -113,7 +113,7 @@ pub async fn run(session: &Session, shared: &Shared) {
             () = shared.draining.cancelled() => return work.map(drop).collect().await,
             Some((repo, reviewer, failed)) = work.next() => {
                 if let Some(queue) = queues.get_mut(&repo) {
-                    queue.take_back(reviewer, failed, session);
+                    queue.take_back(reviewer, failed, session.forge(&repo));
                 }
             }
             _ = passes.changed() => {}
@@ -142,16 +142,16 @@ pub async fn run(session: &Session, shared: &Shared) {
             queues.values_mut().for_each(|queue| queue.due.extend(EVERYTHING));
         }
         for (slug, errand) in shared.inbox.take() {
-            let is_named = |repo: &RepoUrl| {
-                session.forge.site().locate(repo).is_some_and(|own| own.to_string().eq_ignore_ascii_case(&slug))
-            };
-            match queues.iter_mut().find(|(repo, _)| is_named(repo)) {
-                Some(_) if errand == Errand::Pass => shared.passes.ask(),
-                Some((_, queue)) if queue.due.len() < MOST_WAITING => {
+            let is_named =
+                |repo: &RepoUrl| session.forge(repo).site().locate(repo).is_some_and(|it| it.is_named(&slug));
+            // Two forges may each have a repository of that name, and looking at both does no harm.
+            for (_, queue) in queues.iter_mut().filter(|(repo, _)| is_named(repo)) {
+                if errand == Errand::Pass {
+                    shared.passes.ask();
+                } else if queue.due.len() < MOST_WAITING {
                     queue.due.insert(errand);
                     queue.not_before = Instant::now();
                 }
-                _ => {}
             }
         }
 
@@ -175,11 +175,11 @@ impl<'a> Queue<'a> {
         Self { due: EVERYTHING.into(), reviewer, failures: 0, not_before: Instant::now() }
     }
 
-    fn take_back(&mut self, reviewer: Reviewer<'a>, failed: Vec<Errand>, session: &Session) {
+    fn take_back(&mut self, reviewer: Reviewer<'a>, failed: Vec<Errand>, forge: &dyn Forge) {
         self.reviewer = Some(reviewer);
         self.failures = if failed.is_empty() { 0 } else { self.failures + 1 };
         if self.failures > 0 {
-            let limited = session.forge.not_before().map(Instant::from_std);
+            let limited = forge.not_before().map(Instant::from_std);
             self.not_before =
                 limited.into_iter().fold(Instant::now() + pause(self.failures, LONGEST_PAUSE), Instant::max);
         }

@@ -14,9 +14,8 @@ use url::Url;
 
 use super::args::{Scope, flag};
 use super::{Error, console, failed, settings, usage};
-use crate::config::ForgeKind;
+use crate::config::{ForgeKind, Site};
 use crate::forge::{self, NewApp};
-use crate::git::Site;
 use crate::report::inert;
 use credentials::Directory;
 
@@ -67,9 +66,9 @@ fn webhook_url(text: &str) -> Result<Url, &'static str> {
 pub async fn run(AppCommand::Create(args): AppCommand) -> Result<ExitCode, Error> {
     let config = settings(&Scope::default(), flag("forge-url", "forge.url", args.forge_url.as_ref()))?;
     if config.forge.kind != ForgeKind::Github {
-        return Err(usage("only GitHub has Apps; give `trueup serve` a Gitea token in TRUEUP_TOKEN instead"));
+        return Err(usage("only GitHub has Apps; give `trueup serve` a token in TRUEUP_TOKEN instead"));
     }
-    let site = Site::new(&config.forge).map_err(usage)?;
+    let site = Site::new("forge", &config.forge).map_err(usage)?;
     // Before the App exists, because GitHub hands its key out once.
     let directory = Directory::prepare(&args.dir).map_err(usage)?;
     let unusable = |error| failed(format!("cannot listen on 127.0.0.1: {error}; choose another --port"));

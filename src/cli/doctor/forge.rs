@@ -6,11 +6,11 @@ use futures::{StreamExt, stream};
 
 use super::{Area, Check};
 use crate::config::Config;
-use crate::forge::{self, Credential};
+use crate::forge::{self, Advice, Credential, Forge};
 use crate::git;
-use crate::model::text::{code, list};
-use crate::model::{Checkout, Git, Refusal, RepoUrl, Revision};
-use crate::reconcile::{Mode, Session, blocking};
+use crate::model::RepoUrl;
+use crate::model::text::code;
+use crate::reconcile::{Mode, Session};
 
 const AT_ONCE: usize = 8;
 
@@ -22,20 +22,10 @@ pub async fn check(config: Config, repositories: BTreeMap<RepoUrl, BTreeSet<Stri
             return vec![Area::Forge.failure(error.to_string(), "Correct the setting or the file that it names.")];
         }
     };
-    let site = code(session.forge.site().root());
-    let first = match session.forge.credential() {
-        Credential::None => {
-            let fix = "Set `TRUEUP_TOKEN`, `forge.token_file`, or `forge.app_id` with its key.";
-            return vec![Area::Forge.failure(format!("there are no credentials for {site}"), fix)];
-        }
-        Credential::Token => Area::Forge.ok(format!("trueup has a token for {site}")),
-        Credential::App => Area::Forge.ok(format!("trueup has a GitHub App's key for {site}")),
-        Credential::WorkflowToken => Area::Forge.warning(
-            "pull requests opened with `GITHUB_TOKEN` start no checks by themselves",
-            "Give trueup a GitHub App's credentials, or a token of its own.",
-        ),
-    };
-    let mut checks = vec![first];
+    let mut checks: Vec<_> = session.forges.all().map(credentials).collect();
+    if session.mode == Mode::Local {
+        return checks;
+    }
     let allowed = repositories.iter().filter(|(repo, _)| session.config.pull_request.allows(repo));
     let each = stream::iter(allowed).map(|(repo, revisions)| repository(&session, repo, revisions));
     checks.extend(each.buffered(AT_ONCE).concat().await);
@@ -48,31 +38,31 @@ pub async fn check(config: Config, repositories: BTreeMap<RepoUrl, BTreeSet<Stri
     checks
 }
 
+fn credentials(forge: &dyn Forge) -> Check {
+    let (credential, site) = (forge.credential(), code(forge.site().root()));
+    match (credential, credential.drawback()) {
+        (Credential::None, _) => {
+            Area::Forge.failure(format!("there are no credentials for {site}"), Credential::HOW_TO_GIVE)
+        }
+        (_, Some(Advice { problem, fix })) => Area::Forge.warning(problem, fix),
+        (_, None) => Area::Forge.ok(format!("trueup has {} for {site}", credential.name())),
+    }
+}
+
 async fn repository(session: &Session, repo: &RepoUrl, revisions: &BTreeSet<String>) -> Vec<Check> {
     const LEAVE_OUT: &str = "If no revert belongs there, leave it out of `pull_request.repositories`.";
-    let name = code(repo);
+    let (name, forge) = (code(repo), session.forge(repo));
     // Apps also name other people's charts.
     if let Err(refusal) = session.may_publish(repo) {
         let fix = format!("{} {LEAVE_OUT}", refusal.next_step);
-        return vec![Area::Forge.warning(format!("{name} is not on this forge"), fix)];
+        let problem = if forge.site().locate(repo).is_some() { "was not tried" } else { "is not on this forge" };
+        return vec![Area::Forge.warning(format!("{name} {problem}"), fix)];
     }
     let checks = async {
         write_access(session, repo).await?;
         let mut checks = vec![Area::Forge.ok(format!("{name} accepts pushes and shows its pull requests"))];
-        let labels = session.forge.labels_out_of_reach(repo, &session.config.pull_request.labels).await?;
-        if !labels.is_empty() {
-            let message = format!("{name} has no label {}, and trueup may be unable to create one", list(labels));
-            checks.push(Area::Forge.warning(message, forge::LABELS));
-        }
-        if !revisions.is_empty() && !session.forge.may_change_workflows(repo).await? {
-            let (git, repo, revisions) = (session.repositories(), repo.clone(), revisions.clone());
-            let branches = blocking(move || with_other_workflows(&*git, &repo, revisions)).await;
-            let message = format!(
-                "in {name}, the workflows of {} differ from the default branch's, so GitHub may refuse a revert's branch",
-                list(&branches)
-            );
-            checks.extend((!branches.is_empty()).then(|| Area::Forge.warning(message, forge::WORKFLOWS)));
-        }
+        let advice = forge.advise(repo, &session.config.pull_request, session.repositories(), revisions).await?;
+        checks.extend(advice.into_iter().map(|it| Area::Forge.warning(format!("{name} {}", it.problem), it.fix)));
         Ok(checks)
     };
     checks.await.unwrap_or_else(|error: forge::Error| {
@@ -80,21 +70,8 @@ async fn repository(session: &Session, repo: &RepoUrl, revisions: &BTreeSet<Stri
     })
 }
 
-/// The branches with a workflow that the default branch lacks or has otherwise. What cannot be read is left to `audit`.
-fn with_other_workflows(git: &dyn Git, repo: &RepoUrl, revisions: BTreeSet<String>) -> Vec<String> {
-    const DIRECTORY: &str = ".github/workflows";
-    let differs = |at: &Checkout| -> Result<bool, Refusal> {
-        let default = git.resolve(repo, &Revision::DefaultBranch)?;
-        let is_other = |path: String| Ok::<_, Refusal>(git.read(at, &path)? != git.read(&default, &path)?);
-        let files = if at.commit == default.commit { Vec::new() } else { git.list(at, DIRECTORY)? };
-        Ok(files.iter().any(|(name, _)| is_other(format!("{DIRECTORY}/{name}")) == Ok(true)))
-    };
-    let is_other = |name: &String| git.resolve(repo, &Revision::Branch(name.clone())).and_then(|at| differs(&at));
-    revisions.into_iter().filter(|name| is_other(name) == Ok(true)).collect()
-}
-
 async fn write_access(session: &Session, repo: &RepoUrl) -> Result<(), forge::Error> {
-    session.forge.check_access(repo).await?;
+    session.forge(repo).check_access(repo).await?;
     let (git, repo) = (session.repositories(), repo.clone());
     let pushed = tokio::task::spawn_blocking(move || git.check_push_access(&repo)).await;
     Ok(pushed.map_err(|error| git::Error::Rejected(error.to_string()))??)

@@ -27,7 +27,7 @@ pub async fn convert_manifest(config: &Config, code: &str) -> Result<NewApp, Err
         pem: String,
         webhook_secret: Option<String>,
     }
-    let api = Api::new(config).map_err(|error| Error::Credentials(error.0))?;
+    let api = Api::new("forge", &config.forge, &config.backoff).map_err(|error| Error::Credentials(error.0))?;
     let mut call = Call::new(Method::POST, format!("/app-manifests/{}/conversions", escape(code)), None);
     call.name = "`POST /app-manifests/CODE/conversions`".into();
     let Converted { id, html_url, pem, webhook_secret } = api.send(&call, None).await?.json()?;

@@ -6,6 +6,7 @@ mod manifest;
 mod merge;
 mod verified;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -13,14 +14,19 @@ use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+pub use checks::checks_will_not_start;
 pub use manifest::{NewApp, convert_manifest};
 
 use super::api::{Call, GRAPHQL, escape};
-use super::rest::{self, Dialect, Repository, Rest};
+use super::calls::{self, Connection};
+use super::rest::{Dialect, Repository, Rest};
 use super::wire::WireComment;
-use super::{Author, AutoMerge, Check, Comment, Credential, Error, Forge, MergeMethod, NewPull, Opened, Pull};
+use super::{
+    Advice, Author, AutoMerge, Check, Checks, Comment, Credential, Error, Forge, MergeMethod, NewPull, Opened, Pull,
+};
 use super::{Issue, IssueState, NewIssue, PastPull, Shipment};
-use crate::git::{self, Change, Repositories, Site};
+use crate::config::PullRequestConfig;
+use crate::git::{Change, Repositories};
 use crate::model::{CommitId, RepoUrl};
 
 pub const DIALECT: Dialect = Dialect {
@@ -47,20 +53,8 @@ async fn mutate(at: &Repository<'_>, name: &str, input: Value) -> Result<(), Err
 
 #[async_trait]
 impl Forge for GitHub {
-    fn site(&self) -> &Site {
-        &self.0.api.site
-    }
-
-    fn not_before(&self) -> Option<std::time::Instant> {
-        self.0.api.not_before()
-    }
-
-    fn credential(&self) -> Credential {
-        self.0.credentials.kind()
-    }
-
-    fn tokens(&self) -> Arc<dyn git::Tokens> {
-        self.0.credentials.clone()
+    fn connection(&self) -> &Connection {
+        &self.0.connection
     }
 
     async fn open_pulls(&self, repo: &RepoUrl) -> Result<Vec<Pull>, Error> {
@@ -75,7 +69,7 @@ impl Forge for GitHub {
         let at = self.0.at(repo)?;
         let head = escape(&format!("{}:{branch}", at.slug.owner));
         let pulls = at.pulls(&format!("state=all&head={head}&base={}", escape(base)), |_| false).await?;
-        rest::trusted(self, repo, branch, pulls).await
+        calls::trusted(self, repo, branch, pulls).await
     }
 
     async fn pull(&self, repo: &RepoUrl, number: u64) -> Result<Pull, Error> {
@@ -132,8 +126,15 @@ impl Forge for GitHub {
         checks::required(&self.0.at(repo)?, branch).await
     }
 
-    async fn ensure_check(&self, repo: &RepoUrl, commit: &CommitId, check: &Check) -> Result<(), Error> {
-        checks::ensure(&self.0.at(repo)?, commit, check).await
+    fn checks(&self) -> Checks {
+        match self.credential() {
+            Credential::App => Checks::OnCommits,
+            _ => Checks::None("GitHub lets only an App make one"),
+        }
+    }
+
+    async fn ensure_check(&self, repo: &RepoUrl, pull: &Pull, check: &Check) -> Result<(), Error> {
+        checks::ensure(&self.0.at(repo)?, &pull.head, check).await
     }
 
     async fn may_write(&self, repo: &RepoUrl, author: &Author) -> Result<bool, Error> {
@@ -169,15 +170,19 @@ impl Forge for GitHub {
     }
 
     async fn check_access(&self, repo: &RepoUrl) -> Result<(), Error> {
-        access::check(&self.0, &self.0.at(repo)?).await
+        access::check(&self.0.at(repo)?).await
     }
 
-    async fn labels_out_of_reach(&self, repo: &RepoUrl, labels: &[String]) -> Result<Vec<String>, Error> {
-        access::labels_out_of_reach(&self.0, &self.0.at(repo)?, labels).await
-    }
-
-    async fn may_change_workflows(&self, repo: &RepoUrl) -> Result<bool, Error> {
-        access::holds(&self.0, &self.0.at(repo)?, "workflows", "workflow").await
+    async fn advise(
+        &self,
+        repo: &RepoUrl,
+        settings: &PullRequestConfig,
+        git: Arc<Repositories>,
+        revisions: &BTreeSet<String>,
+    ) -> Result<Vec<Advice>, Error> {
+        let at = self.0.at(repo)?;
+        let labels = access::labels(&at, &settings.labels).await?;
+        Ok(labels.into_iter().chain(access::workflows(&at, git, repo, revisions).await?).collect())
     }
 
     fn signs_commits(&self) -> bool {

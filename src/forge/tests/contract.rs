@@ -28,7 +28,7 @@ async fn a_pull_request_is_opened_once_updated_and_closed(world: World) {
         body: "It failed.".into(),
         state: State::Open,
         draft: false,
-        author: Author { login: "trueup".into(), is_bot: false },
+        author: Author { login: "trueup".into(), ..pull.author.clone() },
         branch: BRANCH.into(),
         head: CommitId(world.hosted.head(BRANCH).unwrap()),
         base: "main".into(),
@@ -108,7 +108,7 @@ async fn a_stranger_cannot_pass_for_trueup(world: World) {
     assert_eq!(numbers(forge.open_pulls(repo).await), [forked, owners]);
     assert_eq!(numbers(forge.pulls_of(repo, "main", BRANCH).await), [owners]);
     for login in ["stranger", "nobody-at-all", ""] {
-        assert!(!forge.may_write(repo, &Author { login: login.into(), is_bot: false }).await.unwrap(), "{login}");
+        assert!(!forge.may_write(repo, &Author { login: login.into(), ..Author::default() }).await.unwrap(), "{login}");
     }
     hosted.comment(Who::Stranger, owners, "Said once.");
     for _ in 0..2 {
@@ -218,10 +218,12 @@ async fn access_is_checked_without_a_write(mut world: World) {
 #[tokio::test]
 async fn on_gitea_a_check_is_a_status_that_is_written_once() {
     let Some(world) = World::gitea() else { return };
-    let (forge, commit) = (world.forge(), CommitId(world.hosted.head("main").unwrap()));
+    let forge = world.forge();
+    let pull = world.publish(&*forge, &new_pull(BRANCH)).await;
+    world.server.take_writes();
     for (conclusion, writes) in [(Conclusion::Warning, 1), (Conclusion::Warning, 0), (Conclusion::Success, 1)] {
         let check = Check { name: "trueup".into(), conclusion, title: "Title".into(), summary: "Summary".into() };
-        forge.ensure_check(&world.repo, &commit, &check).await.unwrap();
+        forge.ensure_check(&world.repo, &pull, &check).await.unwrap();
         assert_eq!(world.server.take_writes().len(), writes);
     }
 }

@@ -125,12 +125,13 @@ async fn a_manifests_code_gives_working_credentials_once() {
 #[tokio::test]
 async fn a_check_run_is_written_only_when_it_changes() {
     let Some(world) = as_app() else { return };
-    let (forge, commit) = (world.forge(), CommitId(world.hosted.head("main").unwrap()));
+    let forge = world.forge();
+    let pull = world.publish(&*forge, &new_pull(BRANCH)).await;
     world.server.fail("POST", "/check-runs", Fault::LoseReply);
     for conclusion in [Conclusion::Warning, Conclusion::Warning, Conclusion::Success] {
         let check =
             Check { name: "trueup / rollbacks".into(), conclusion, title: "Title".into(), summary: "Summary".into() };
-        forge.ensure_check(&world.repo, &commit, &check).await.unwrap();
+        forge.ensure_check(&world.repo, &pull, &check).await.unwrap();
     }
     let runs = world.server.fake().with(&world.hosted.slug, |held| held.check_runs.clone());
     assert_eq!(runs.iter().map(|run| &run["conclusion"]).collect::<Vec<_>>(), ["neutral", "success"]);

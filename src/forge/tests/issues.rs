@@ -44,7 +44,7 @@ async fn a_commit_leads_to_the_pull_request_that_shipped_it(world: World) {
     let pull = world.publish(&*forge, &new_pull(BRANCH)).await;
     assert_eq!(forge.shipment(repo, &pull.head).await.unwrap(), None);
     world.hosted.merge(pull.number);
-    let person = |who: Who| Author { login: who.login().into(), is_bot: false };
+    let person = |who: Who| Author { login: who.login().into(), ..Author::default() };
     let expected = Shipment { number: 1, url: pull.url, author: person(Who::Trueup), merger: person(Who::Owner) };
     assert_eq!(forge.shipment(repo, &tip()).await.unwrap(), Some(expected));
 }

@@ -5,11 +5,14 @@ mod credentials;
 mod github;
 mod issues;
 mod limits;
+mod names;
 mod network;
 
 use tempfile::TempDir;
 
 use super::*;
+use crate::config::{Config, ForgeKind};
+use crate::git::SetupError;
 use crate::model::{Checkout, FileChange, Git, Revision};
 use crate::support::forge::{self as servers, Fault, Hosted, Who};
 
@@ -48,6 +51,10 @@ pub fn edit(path: &str, before: Option<&str>, after: Option<&str>) -> FileChange
     FileChange { path: path.into(), before: before.map(bytes), after: after.map(bytes) }
 }
 
+fn connect_in(config: &Config, environment: &dyn Fn(&str) -> Option<String>) -> Result<Arc<dyn Forge>, SetupError> {
+    forges::connect("forge", &config.forge, config, environment).map(Into::into)
+}
+
 fn new_pull(branch: &str) -> NewPull {
     NewPull {
         base: "main".into(),
@@ -77,7 +84,7 @@ impl World {
         hosted.work.commit("Begin", &[]);
         hosted.commit("Release", &[("tag", "1.5.0")]);
         let mut config = Config::default();
-        (config.forge.kind, config.forge.url) = (kind, server.url.clone());
+        (config.forge.kind, config.forge.url) = (kind, Some(server.url.clone()));
         config.forge.timeout = "4m".parse().unwrap();
         config.git.cache_dir = Some(directory.path().join("cache"));
         // Gitea needs a moment after a push, and more on a busy machine. The fake needs none.

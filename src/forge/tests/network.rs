@@ -23,7 +23,7 @@ fn run(world: &World, command: &str) -> String {
 
 fn move_to(world: &mut World, url: String) {
     world.repo = RepoUrl::parse(&format!("{url}/{}", world.hosted.slug)).unwrap();
-    world.config.forge.url = url;
+    world.config.forge.url = Some(url);
 }
 
 /// Puts the forge behind TLS, with a certificate from the authority in `ca.pem`.

@@ -77,7 +77,7 @@ impl Lifter<'_> {
     }
 
     async fn follow(&self, branch: &str, reports: &mut Vec<PullReport>) -> Result<()> {
-        let (forge, Some(number)) = (&self.session.forge, pin::revert_of(branch)) else { return Ok(()) };
+        let (forge, Some(number)) = (self.session.forge(self.repo), pin::revert_of(branch)) else { return Ok(()) };
         let revert = match forge.pull(self.repo, number).await {
             // A copy of a repository has its branches, and not its pull requests.
             Err(crate::forge::Error::Status { status: 404, .. }) => return Ok(()),
@@ -234,10 +234,10 @@ impl Lifter<'_> {
     }
 
     async fn note(&self, branch: &str, revert: u64, look: Look) -> Result<()> {
-        let fresh = self.session.forge.pull(self.repo, revert).await?;
+        let fresh = self.session.forge(self.repo).pull(self.repo, revert).await?;
         let Some(mut marker) = Marker::read(&fresh.body).filter(|_| self.writes()) else { return Ok(()) };
         marker.looks.insert(branch.into(), look);
-        Ok(self.session.forge.update(self.repo, &fresh, &fresh.title, &marker.stamp(&fresh.body)).await?)
+        Ok(self.session.forge(self.repo).update(self.repo, &fresh, &fresh.title, &marker.stamp(&fresh.body)).await?)
     }
 
     fn writes(&self) -> bool {

@@ -60,7 +60,7 @@ impl Lifter<'_> {
         }
         let draft = self.session.config.pull_request.draft;
         let new = NewPull { base: base.into(), branch: branch.into(), title, body, draft };
-        let opened = self.session.forge.ensure_pull(self.repo, &new).await?;
+        let opened = self.session.forge(self.repo).ensure_pull(self.repo, &new).await?;
         let status = if opened.is_new { PullStatus::Opened } else { PullStatus::Unchanged };
         Ok(Some(self.report(pin, status, Some(&opened.pull))))
     }
@@ -69,7 +69,7 @@ impl Lifter<'_> {
     pub(super) async fn describe(&self, pull: &Pull, title: &str, body: &str) -> Result<bool> {
         let differs = pull.title != title || pull.body.trim() != body.trim();
         if differs && self.writes() {
-            self.session.forge.update(self.repo, pull, title, body).await?;
+            self.session.forge(self.repo).update(self.repo, pull, title, body).await?;
         }
         Ok(differs)
     }
@@ -79,8 +79,8 @@ impl Lifter<'_> {
         if self.writes() {
             let comment =
                 format!("{reason} trueup closes this, and opens no other for this pin.\n\n{}", Notice::CLOSED);
-            self.session.forge.ensure_comment(self.repo, pull.number, &comment).await?;
-            self.session.forge.close(self.repo, pull.number, &pull.body).await?;
+            self.session.forge(self.repo).ensure_comment(self.repo, pull.number, &comment).await?;
+            self.session.forge(self.repo).close(self.repo, pull.number, &pull.body).await?;
         }
         Ok(PullReport { reason: Some(reason.into()), ..self.report(pin, PullStatus::Closed, Some(pull)) })
     }
@@ -96,7 +96,7 @@ impl Lifter<'_> {
         let proof = proof.clone();
         let change =
             self.in_git(move |git, _| git.commit(&proof.revert().base, &proof.revert().files, &message)).await?;
-        match self.session.forge.put(self.round.git.clone(), change, branch, lease).await {
+        match self.session.forge(self.repo).put(self.round.git.clone(), change, branch, lease).await {
             Ok(_) => Ok(true),
             Err(error) if error.is_lost_lease() => Ok(false),
             Err(error) => Err(error.into()),

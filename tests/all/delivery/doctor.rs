@@ -122,7 +122,10 @@ fn a_new_label_and_a_branch_with_other_workflows_need_permissions_of_their_own()
     let found = findings(patient.on_snapshot().env("TRUEUP_PULL_REQUEST_LABELS", "on call,rollback"), 0);
     let [label, workflows] = &found[..] else { panic!("{found:#?}") };
     assert!(label.contains("has no label `rollback`,") && label.contains("Issues: write"), "{label}");
-    assert!(workflows.contains("workflows of `far` differ") && workflows.contains("Workflows: write"), "{workflows}");
+    assert!(
+        workflows.contains("other workflows on `far` than") && workflows.contains("Workflows: write"),
+        "{workflows}"
+    );
 }
 
 #[test]
