@@ -40,13 +40,13 @@ impl Default for RevertConfig {
 pub enum Shared {
     /// Pin the running version in the failed environment's own file.
     Override,
-    /// Open no pull request.
+    /// Refuse the revert.
     Refuse,
     /// Revert the shared line, and take each environment that reads it back as a whole.
     Everywhere,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum RevertScope {
     /// The failed pods, what they use and what finds them.
@@ -55,4 +55,17 @@ pub enum RevertScope {
     App,
     /// All that the release changed, in every environment.
     Release,
+}
+
+impl RevertScope {
+    /// From the narrowest to the widest.
+    pub const ALL: [Self; 3] = [Self::Workload, Self::App, Self::Release];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Workload => "workload",
+            Self::App => "app",
+            Self::Release => "release",
+        }
+    }
 }

@@ -14,6 +14,8 @@ pub struct Pull {
     pub body: String,
     pub state: State,
     pub draft: bool,
+    /// Empty on a forge that has none.
+    pub labels: Vec<String>,
     pub author: Author,
     pub branch: String,
     pub head: CommitId,

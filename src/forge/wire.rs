@@ -25,6 +25,7 @@ pub struct WirePull {
     state: String,
     #[serde(default)]
     draft: bool,
+    labels: Option<Vec<Label>>,
     user: Option<User>,
     closed_at: Option<Timestamp>,
     merged_at: Option<Timestamp>,
@@ -39,6 +40,11 @@ pub struct Side {
     sha: CommitId,
     /// Absent once a fork is deleted.
     repo: Option<Id>,
+}
+
+#[derive(Deserialize)]
+struct Label {
+    name: String,
 }
 
 #[derive(Deserialize, PartialEq)]
@@ -87,6 +93,7 @@ impl From<WirePull> for Pull {
             body: text(wire.body),
             state,
             draft: wire.draft,
+            labels: wire.labels.into_iter().flatten().map(|label| label.name).collect(),
             author: author(wire.user),
             from_fork: wire.head.repo.is_none() || wire.head.repo != wire.base.repo,
             branch: wire.head.branch,

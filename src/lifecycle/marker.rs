@@ -11,6 +11,7 @@ use flate2::write::GzEncoder;
 use serde::{Deserialize, Serialize};
 
 use super::pin::{Look, Pin};
+use crate::config::RevertScope;
 use crate::model::{CommitId, Edit, Fingerprint, HIDDEN, LastProof, ObjectRef, Revert};
 use crate::yaml;
 
@@ -97,6 +98,12 @@ pub struct Proposal {
     /// Sorted, and one for each app.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pins: Vec<Pin>,
+    /// The wider scope that a label or a command asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asked: Option<RevertScope>,
+    /// The usual revert is refused, and this takes back the whole release instead.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_alternative: bool,
 }
 
 impl Proposal {
@@ -106,6 +113,20 @@ impl Proposal {
 
     pub fn names_workload_of(&self, member: &Member) -> bool {
         self.members.iter().any(|own| own.is_same_workload(member))
+    }
+
+    /// The operator's settings did not choose this edit, so they do not merge it either.
+    pub fn needs_a_person(&self) -> bool {
+        self.is_alternative || self.asked.is_some()
+    }
+
+    pub fn is_whole_release(&self) -> bool {
+        self.is_alternative || self.asked == Some(RevertScope::Release)
+    }
+
+    /// Whether a no to this is a no to the other. Declining an alternative says nothing against the usual revert.
+    pub fn answers_for(&self, other: &Proposal) -> bool {
+        self.is_same_revert(other) && (other.is_alternative || !self.is_alternative)
     }
 
     /// They share a rollback, or make the very same edit for a workload whose fingerprint has changed.
@@ -150,6 +171,9 @@ pub struct Marker {
     /// By the branch of each pin, once the revert is merged.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub looks: BTreeMap<String, Look>,
+    /// What `/trueup scope` last asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commanded: Option<RevertScope>,
 }
 
 impl Marker {

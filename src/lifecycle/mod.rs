@@ -6,6 +6,7 @@ mod lines;
 mod marker;
 mod merged;
 pub mod pin;
+pub mod scope;
 mod standing;
 mod sync;
 #[cfg(test)]
@@ -21,6 +22,7 @@ pub use merged::Awaited;
 pub use standing::{STRANDED, Standing};
 pub use sync::Apps;
 
+use crate::config::RevertScope;
 use crate::model::CommitId;
 
 /// A pull request from one of trueup's branches in the repository itself.
@@ -32,6 +34,8 @@ pub struct Pull {
     pub branch: String,
     pub base: String,
     pub draft: bool,
+    /// The widest scope that one of its labels names.
+    pub labelled: Option<RevertScope>,
     /// Its author can write to the repository. Any other pull request only uses up its branch's name.
     pub trusted: bool,
     /// Absent when it was removed, names another branch or is not trusted.
@@ -88,6 +92,8 @@ pub struct Policy {
     pub decorate: bool,
     /// How long a merged revert may take to reach the cluster.
     pub patience: SignedDuration,
+    /// What goes back unless someone asks for more.
+    pub scope: RevertScope,
 }
 
 pub struct Situation<'a> {
@@ -141,7 +147,11 @@ pub struct Plan<'a> {
 /// Whether closed pull requests bear on this proposal.
 pub fn needs_history(proposal: &Proposal, open: &[Pull]) -> bool {
     let mut proposed = open.iter().filter_map(|pull| pull.marker.as_ref()).map(|marker| &marker.proposal);
-    !proposed.any(|other| other.base == proposal.base && other.members == proposal.members)
+    !proposed.any(|other| {
+        other.base == proposal.base
+            && other.members == proposal.members
+            && (proposal.is_alternative || !other.is_alternative)
+    })
 }
 
 /// The oldest open pull request for any of the proposal's rollbacks. A forge may accept simultaneous duplicates.
@@ -170,7 +180,7 @@ fn carries_on(situation: &Situation, open: &OpenPull, proposal: &Proposal) -> bo
         && (old.is_same_revert(proposal)
             || (open.own().is_some() && unfinished.any(|(member, _)| proposal.names_workload_of(member))))
         && !situation.open.iter().any(|other| serves(&other.pull, proposal))
-        && declined(situation.closed, |other| other.is_same_revert(proposal)).is_none()
+        && declined(situation.closed, |other| other.answers_for(proposal)).is_none()
 }
 
 pub fn plan<'a>(situation: &Situation<'a>) -> Plan<'a> {
@@ -203,6 +213,20 @@ pub fn plan<'a>(situation: &Situation<'a>) -> Plan<'a> {
                 // An outage must not drop a member from the edit, and teaches a reviewer nothing new.
                 _ if open.standings.contains(&Standing::Unavailable) => {
                     Some(Step::Hold(caution(marker.held.as_deref().filter(|held| *held != STRANDED))))
+                }
+                // Someone may have approved the narrow edit, so only a person can make it wider.
+                (Some(&index), Some(_), _)
+                    if proposals[index].is_alternative && !marker.proposal.is_whole_release() =>
+                {
+                    Some(Step::Hold(caution(Standing::Refused.caution())))
+                }
+                // A draft would keep the usual revert from being noticed and merged as usual.
+                (Some(&index), Some(_), _)
+                    if marker.proposal.is_alternative && pull.draft && !proposals[index].needs_a_person() =>
+                {
+                    Some(Step::Close {
+                        reason: "The usual revert is proved now, and gets a pull request of its own.".into(),
+                    })
                 }
                 (Some(&index), Some(own), _) => {
                     homeless.truncate(1);
@@ -277,6 +301,7 @@ fn refresh(
         withdrawn: None,
         last_proof: old.last_proof.clone(),
         looks: BTreeMap::new(),
+        commanded: old.commanded,
     };
     let replace = (content != proposal.content || *is_stranded).then(|| commit.clone());
     let due = replace.is_some() || marker.pending || marker != *old;
@@ -284,7 +309,7 @@ fn refresh(
 }
 
 fn new<'a>(situation: &Situation<'a>, proposal: &Proposal) -> Home<'a> {
-    if let Some((pull, _)) = declined(situation.closed, |other| other.is_same_revert(proposal)) {
+    if let Some((pull, _)) = declined(situation.closed, |other| other.answers_for(proposal)) {
         return Home::Declined(pull);
     }
     let earlier = earlier(situation.closed, proposal);
@@ -320,5 +345,5 @@ pub fn apart(situation: &Situation) -> BTreeMap<Member, u64> {
 
 /// Merging a second time would start a tug of war with whatever brought the version back.
 fn may_merge(policy: Policy, proposal: &Proposal, earlier: Option<&Earlier>) -> bool {
-    policy.auto_merge && proposal.warnings.is_empty() && earlier.is_none()
+    policy.auto_merge && proposal.warnings.is_empty() && !proposal.needs_a_person() && earlier.is_none()
 }

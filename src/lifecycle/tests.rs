@@ -1,7 +1,8 @@
 use super::*;
 use crate::model::{Fingerprint, Kind, ObjectRef};
 
-const POLICY: Policy = Policy { auto_merge: true, decorate: false, patience: SignedDuration::from_mins(10) };
+const POLICY: Policy =
+    Policy { auto_merge: true, decorate: false, patience: SignedDuration::from_mins(10), scope: RevertScope::Workload };
 
 pub fn member(namespace: &str, fingerprint: &str) -> Member {
     let workload = ObjectRef::new(Kind::ROLLOUT, namespace, "cart");
@@ -31,6 +32,7 @@ fn pull(number: u64, proposal: &Proposal, state: State) -> Pull {
         branch,
         base: "main".into(),
         draft: false,
+        labelled: None,
         trusted: true,
         marker: Some(marker),
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Edit, Revision};
+use super::{Edit, Refusal, Revision};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Basis {
@@ -24,4 +24,7 @@ pub struct LastProof {
     pub edits: Vec<Edit>,
     /// Each one's code, text and objects.
     pub warnings: Vec<(String, String, Vec<String>)>,
+    /// For an alternative, why each member's own revert is refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Option<Refusal>>,
 }

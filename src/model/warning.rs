@@ -55,6 +55,7 @@ stable_names! {
     NotActedOn = "not-acted-on",
     CameBack = "came-back",
     ChecksWillNotStart = "checks-will-not-start",
+    NotWidened = "not-widened",
     OutOfSync = "out-of-sync",
     FloatingTag = "floating-tag",
 }

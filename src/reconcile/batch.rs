@@ -10,6 +10,7 @@ use super::idle::{self, Recall, Remembered};
 use super::outcome::Outcome;
 use super::publish::Fate;
 use super::reading::{Found, Reading, Workload};
+use super::requests::Requests;
 use super::{Mode, Readings, Session, hosted, proving};
 use crate::git::Repositories;
 use crate::lifecycle::Member;
@@ -45,6 +46,8 @@ pub(super) struct Round<'a> {
     pub allowance: &'a AtomicUsize,
     /// What the markers are to say that this round's proofs rest on.
     pub basis: Option<Basis>,
+    /// What its searches were asked for.
+    pub requests: Requests,
 }
 
 /// What a round leaves for the next.
@@ -54,6 +57,7 @@ struct Again {
     repositories: BTreeSet<RepoUrl>,
     /// Rollbacks with different numbers share no proof.
     apart: BTreeMap<Member, u64>,
+    requests: Requests,
     /// Rollbacks of other batches that have an open pull request here, as after an app has moved.
     guests: BTreeSet<Member>,
 }
@@ -81,8 +85,11 @@ impl Batch<'_> {
             let git = git.take().unwrap_or_else(|| session.repositories());
             match recall {
                 Recall::Markers if number == 0 => {
-                    let mut known = idle::from_markers(session, self, &git).await;
-                    self.recall_refusals(session, &git, &mut known).await;
+                    let mut known = idle::from_markers(session, self, &git, &mut again.requests).await;
+                    // A wider revert may be proved where the usual one was refused.
+                    if self.members.iter().all(|it| known.contains_key(it) || again.requests.widest(it).is_none()) {
+                        self.recall_refusals(session, &git, &mut known).await;
+                    }
                     self.find(session, &git, &mut readings, &again, &known).await;
                     if known.len() < self.members.len() {
                         self.note_refusals(&git, &readings).await;
@@ -90,6 +97,9 @@ impl Batch<'_> {
                 }
                 Recall::Memory(last) => {
                     let last = last.as_ref().filter(|_| number == 0);
+                    if let Some(last) = last {
+                        again.requests = last.requests.clone();
+                    }
                     remembered = Some(self.find_and_remember(session, &git, &mut readings, &again, last).await);
                 }
                 _ => self.find(session, &git, &mut readings, &again, &BTreeMap::new()).await,
@@ -102,7 +112,8 @@ impl Batch<'_> {
                 Recall::Markers if self.is_worth_recalling(&readings) => Some(self.basis(&git).await),
                 _ => None,
             };
-            let round = Round { may_split, git, allowance: &self.readings.allowance, basis };
+            let requests = again.requests.clone();
+            let round = Round { may_split, git, allowance: &self.readings.allowance, basis, requests };
             if number == 0 {
                 session.progress("checking pull requests");
                 again.repositories = &self.repositories & &self.readings.repositories;
@@ -133,7 +144,7 @@ impl Batch<'_> {
                 None => None,
             };
         }
-        proving::find(session, git, readings, &again.apart).await;
+        proving::find(session, git, readings, &again.apart, &again.requests).await;
     }
 
     async fn find_and_remember(
@@ -154,7 +165,11 @@ impl Batch<'_> {
             }
         }
         self.find(session, git, readings, again, &BTreeMap::new()).await;
-        Arc::new(Remembered { basis: self.basis(git).await, found: self.lasting(readings) })
+        Arc::new(Remembered {
+            basis: self.basis(git).await,
+            found: self.lasting(readings),
+            requests: again.requests.clone(),
+        })
     }
 
     /// What was found that holds until git or a cluster changes.
@@ -172,7 +187,7 @@ impl Batch<'_> {
     /// A rollback that could not be searched may need the same edit as one that was proved without it.
     fn is_worth_recalling(&self, readings: &[Reading]) -> bool {
         let lasting = self.lasting(readings);
-        lasting.len() == self.members.len() && lasting.values().any(|found| matches!(found, Found::Proved(_)))
+        lasting.len() == self.members.len() && lasting.values().any(|found| found.proof().is_some())
     }
 
     async fn publish(
@@ -199,7 +214,10 @@ impl Batch<'_> {
             };
             let guests_before = again.guests.len();
             again.guests.extend(done.published.members.iter().filter(is_guest).cloned());
-            if done.published.fates.contains(&Fate::ProveAgain) || again.guests.len() > guests_before {
+            let asked = done.published.asked.take();
+            if done.published.fates.contains(&Fate::ProveAgain) || again.guests.len() > guests_before || asked.is_some()
+            {
+                asked.into_iter().flatten().for_each(|(member, scope)| again.requests.set(&done.repo, member, scope));
                 again.repositories.insert(done.repo.clone());
                 again.apart.append(&mut done.published.apart);
             }

@@ -45,9 +45,9 @@ impl Reading<'_> {
             Some(Found::Refuse(refusal, _)) if refusal.code.is_transient() || !self.seen.problems.is_empty() => {
                 Standing::Unavailable
             }
-            Some(Found::Refuse(_, _)) => Standing::Refused,
+            Some(Found::Refuse(..) | Found::Offer(..)) => Standing::Refused,
             Some(Found::Skip(reason)) => Standing::Over(reason.clone()),
-            Some(Found::Proved(_)) => {
+            Some(Found::Proved(..)) => {
                 Standing::Over(format!("The revert of {name} now belongs in another repository or branch."))
             }
         }

@@ -10,11 +10,12 @@ use super::batch::Round;
 use super::lift::Lifter;
 use super::proved::Proved;
 use super::publish::{Failure, Fate, Published, Publisher, Remote, Result, Tip};
-use super::reading::Reading;
+use super::reading::{Found, Reading};
 use super::{Mode, Session, blocking, evidence};
 use crate::forge::{self, AutoMerge, Credential, Forge, NewPull};
 use crate::git::{self, Repositories};
 use crate::lifecycle::branch::{self, Trailers};
+use crate::lifecycle::scope::{self, Asked};
 use crate::lifecycle::{Awaited, Head, Marker, Member, Notice, Policy, Proposal, Pull, Standing, State, pin};
 use crate::model::{Basis, CommitId, RepoUrl};
 use crate::report::{Prose, PullReport, PullStatus, Templates};
@@ -42,6 +43,9 @@ pub async fn publish(session: &Session, readings: &[Reading<'_>], repo: RepoUrl,
     }
     let awaited: &Vec<_> = &readings.iter().flat_map(|reading| reading.awaited(&repo)).collect();
     let basis = round.basis.as_ref();
+    let workloads = readings.iter().flat_map(|reading| reading.workloads.values());
+    let searched = workloads.filter(|it| !matches!(it.found, Some(Found::Elsewhere))).filter_map(|it| it.to_revert());
+    let asked: &Asked = &searched.map(|(member, _)| (member.clone(), round.requests.of(&repo, &member))).collect();
     let (git, pins) = (&round.git, OnceLock::new());
     let hosted = Hosted { session, forge, git, readings, repo: &repo, proved: &proved, basis, awaited, pins };
     let publisher = Publisher {
@@ -52,9 +56,11 @@ pub async fn publish(session: &Session, readings: &[Reading<'_>], repo: RepoUrl,
             auto_merge: settings.auto_merge && !settings.draft,
             decorate: !settings.labels.is_empty() || !settings.reviewers.is_empty(),
             patience: settings.apply_within.signed(),
+            scope: session.config.revert.scope,
         },
         allowance: round.allowance,
         may_split: round.may_split,
+        asked,
         dry_run: session.mode != Mode::Write,
     };
     let mut published = publisher.publish().await;
@@ -195,13 +201,13 @@ impl Hosted<'_> {
 }
 
 fn convert(pull: forge::Pull, marker: Option<Marker>) -> Pull {
-    let forge::Pull { number, url, branch, base, draft, closed_at, state, .. } = pull;
+    let forge::Pull { number, url, branch, base, draft, closed_at, state, labels, .. } = pull;
     let state = match state {
         forge::State::Open => State::Open,
         forge::State::Merged => State::Merged(closed_at.unwrap_or_default()),
         forge::State::Closed => State::Closed(closed_at.unwrap_or_default()),
     };
-    Pull { number, url, state, branch, base, draft, trusted: true, marker }
+    Pull { number, url, state, branch, base, draft, labelled: scope::labelled(&labels), trusted: true, marker }
 }
 
 #[async_trait]
@@ -358,7 +364,8 @@ impl Remote for Hosted<'_> {
     async fn create(&self, proposal: usize, marker: &Marker) -> Result<Pull> {
         let Prose { title, body } = self.prose(proposal, marker);
         let (base, branch) = (marker.proposal.base.clone(), marker.branch.clone());
-        let new = NewPull { base, branch, title, body, draft: self.session.config.pull_request.draft };
+        let draft = self.session.config.pull_request.draft || marker.proposal.is_alternative;
+        let new = NewPull { base, branch, title, body, draft };
         let opened = self.forge.ensure_pull(self.repo, &new).await?;
         // Another instance's pull request is that instance's to finish.
         Ok(convert(opened.pull, opened.is_new.then(|| marker.clone())))

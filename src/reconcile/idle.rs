@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::batch::Batch;
 use super::reading::Found;
+use super::requests::Requests;
 use super::{Session, blocking, hosted};
 use crate::forge::{self, Credential};
 use crate::git::Repositories;
@@ -25,6 +26,7 @@ pub enum Recall {
 pub struct Remembered {
     pub(super) basis: Basis,
     pub(super) found: BTreeMap<Member, Found>,
+    pub(super) requests: Requests,
 }
 
 /// An open pull request whose proof still holds.
@@ -35,7 +37,13 @@ pub struct Unchanged {
 }
 
 /// The rollbacks whose pull requests need nothing. What cannot be read is left to the search, and reported later.
-pub async fn from_markers(session: &Session, batch: &Batch<'_>, git: &Arc<Repositories>) -> BTreeMap<Member, Found> {
+/// It also notes what the pull requests ask for.
+pub async fn from_markers(
+    session: &Session,
+    batch: &Batch<'_>,
+    git: &Arc<Repositories>,
+    requests: &mut Requests,
+) -> BTreeMap<Member, Found> {
     let mut found = BTreeMap::new();
     for repo in batch.sources().into_iter().filter(|repo| batch.readings.repositories.contains(repo)) {
         let (repositories, url) = (git.clone(), repo.clone());
@@ -45,11 +53,15 @@ pub async fn from_markers(session: &Session, batch: &Batch<'_>, git: &Arc<Reposi
         }
         let open = hosted::open_pulls(session.forge(&repo), &repo).await.unwrap_or_default();
         for pull in &open {
+            let asked = pull.asks_for(session.config.revert.scope);
+            let members = pull.marker.iter().filter(|_| asked.is_some()).flat_map(|it| &it.proposal.members);
+            members.for_each(|member| requests.set(&repo, member.clone(), asked));
             let Some(marker @ Marker { last_proof: Some(proof), proposal, .. }) = &pull.marker else { continue };
             let rivals = open.iter().filter_map(|it| it.marker.as_ref()).filter(|it| it.proposal.overlaps(proposal));
             let head = branches.iter().find(|(name, _)| *name == pull.branch).map(|(_, head)| head);
             let has_branch = |pin: &Pin| branches.iter().any(|(name, _)| *name == pin.branch(pull.number));
             if rivals.count() == 1
+                && asked == proposal.asked
                 && proposal.pins.iter().all(has_branch)
                 && proposal.members.iter().all(|member| batch.members.contains(member))
                 && is_as_left(session, pull, marker, head)
@@ -74,7 +86,7 @@ fn is_as_left(session: &Session, pull: &Pull, marker: &Marker, head: Option<&Com
         return head.is_some() && !is_own;
     }
     let settings = &session.config.pull_request;
-    let may_merge = settings.auto_merge && !settings.draft && !pull.draft;
+    let may_merge = settings.auto_merge && !settings.draft && !pull.draft && !marker.proposal.needs_a_person();
     let has_warnings = marker.last_proof.as_ref().is_some_and(|proof| !proof.warnings.is_empty());
     is_own && !marker.pending && marker.withdrawn.is_none() && marker.auto_merge == (may_merge && !has_warnings)
 }

@@ -23,6 +23,7 @@ mod publish;
 mod reading;
 mod readings;
 mod refusals;
+mod requests;
 pub mod retry;
 mod session;
 mod turns;

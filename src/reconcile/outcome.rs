@@ -12,7 +12,7 @@ use super::{Mode, Session};
 use crate::decide::Decision;
 use crate::lifecycle::{Member, Pull};
 use crate::model::{Concern, RepoUrl, Warning};
-use crate::report::{Action, Entry, Mask, Pass, PullReport, PullStatus};
+use crate::report::{Action, Alternative, Entry, Incident, Mask, Pass, PullReport, PullStatus};
 
 /// When to take up what a pass had to leave. Forges count new pull requests by the minute.
 const SOON: SignedDuration = SignedDuration::from_secs(60);
@@ -104,6 +104,10 @@ impl Outcome {
         pass
     }
 
+    fn fate(&self, repo: &RepoUrl, incident: Option<&Incident>) -> Option<&(Fate, Vec<Warning>)> {
+        self.repositories.get(repo)?.fates.get(&member(incident?))
+    }
+
     fn entry(&self, session: &Session, reading: &Reading, workload: &Workload) -> Option<Entry> {
         let Workload { assessment, incident, found } = workload;
         let action = match assessment.decision {
@@ -122,6 +126,14 @@ impl Outcome {
         Some(match (&assessment.decision, found) {
             (Decision::Refuse(refusal), _) => entry.refused(refusal),
             (_, Some(Found::Refuse(refusal, wider))) => Entry { alternative: wider.clone(), ..entry.refused(refusal) },
+            (_, Some(Found::Offer(refusal, wider))) => {
+                let entry = Entry { alternative: Some(Alternative::of(wider.revert())), ..entry.refused(refusal) };
+                match self.fate(&wider.revert().base.repo, incident.as_deref()) {
+                    Some((Fate::Pull(_, pull), _)) => Entry { pull_request: Some(pull.url.clone()), ..entry },
+                    Some((Fate::WouldOpen(_), _)) | None => entry,
+                    Some(_) => Entry { due: soon(), ..entry },
+                }
+            }
             (_, Some(Found::Skip(reason))) => {
                 let entry = Entry { disagreeing_since: None, ..entry.skipped(reason) };
                 let member = incident.as_deref().map(member);
@@ -130,11 +142,9 @@ impl Outcome {
                     None => entry,
                 }
             }
-            (_, Some(Found::Proved(proof))) => {
+            (_, Some(Found::Proved(proof, _))) => {
                 let (entry, repo) = (entry.reverted(proof.revert()), &proof.revert().base.repo);
-                let fate =
-                    self.repositories.get(repo).zip(incident.as_ref()).and_then(|(one, it)| one.fates.get(&member(it)));
-                match (session.may_publish(repo), fate) {
+                match (session.may_publish(repo), self.fate(repo, incident.as_deref())) {
                     (Err(refusal), _) => entry.refused(&refusal),
                     (Ok(()), Some((fate, warnings))) => with_fate(Entry { warnings: warnings.clone(), ..entry }, fate),
                     (Ok(()), None) => entry,
@@ -158,13 +168,19 @@ fn as_last_proved(entry: Entry, Unchanged { repo, pull, proof }: &Unchanged) -> 
     let warning = |(code, text, objects): &(String, String, Vec<String>)| {
         Some(Warning { code: Concern::named(code)?, text: text.clone(), objects: objects.clone() })
     };
-    Entry {
-        repository: Some(repo.clone()),
-        branch: pull.marker.as_ref().map(|marker| marker.proposal.base.clone()),
-        edits: proof.edits.clone(),
-        warnings: proof.warnings.iter().filter_map(warning).collect(),
-        pull_request: Some(pull.url.clone()),
-        ..entry
+    let (edits, warnings) = (proof.edits.clone(), proof.warnings.iter().filter_map(warning).collect());
+    let (proposal, own) = (pull.marker.as_ref().map(|it| &it.proposal), entry.incident.as_deref().map(member));
+    let mut refusals = proposal.iter().flat_map(|it| &it.members).zip(&proof.refusals);
+    let entry = Entry { pull_request: Some(pull.url.clone()), ..entry };
+    match refusals.find(|(member, _)| Some(*member) == own.as_ref()).and_then(|(_, refusal)| refusal.as_ref()) {
+        Some(refusal) => Entry { alternative: Some(Alternative::stored(edits, warnings)), ..entry.refused(refusal) },
+        None => Entry {
+            repository: Some(repo.clone()),
+            branch: proposal.map(|it| it.base.clone()),
+            edits,
+            warnings,
+            ..entry
+        },
     }
 }
 
@@ -177,8 +193,12 @@ fn with_merge(entry: Entry, Merged { pull, at, obstacle }: &Merged, patience: Si
     Entry { reason, due, unapplied_since: Some(*at), pull_request: Some(pull.url.clone()), ..entry }
 }
 
+fn soon() -> Option<Timestamp> {
+    Timestamp::now().checked_add(SOON).ok()
+}
+
 fn with_fate(entry: Entry, fate: &Fate) -> Entry {
-    let soon = Timestamp::now().checked_add(SOON).ok();
+    let soon = soon();
     match fate {
         Fate::Pull(PullStatus::Declined, pull) => {
             let reason = format!("a person closed pull request {}; reopen it to change that", pull.number);

@@ -1,14 +1,14 @@
 //! A proof with the rollbacks that it reverts: what one pull request is made from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 
-use super::reading::{Reading, member};
+use super::reading::{Found, Reading, Widening, member};
 use crate::lifecycle::pin::Pin;
-use crate::lifecycle::{Earlier, FailedValue, Proposal};
-use crate::model::{Basis, Concern, Ending, FileChange, LastProof, RepoUrl, Warning};
+use crate::lifecycle::{Earlier, FailedValue, Member, Proposal};
+use crate::model::{Basis, Concern, Ending, FileChange, LastProof, Refusal, RepoUrl, Warning};
 use crate::prove::Proof;
 use crate::report::{self, Case, Incident, Mask};
 use crate::trace;
@@ -22,6 +22,9 @@ pub struct Proved {
     pub warnings: Vec<Warning>,
     updates: BTreeSet<String>,
     pins: BTreeSet<Pin>,
+    widening: Option<Widening>,
+    /// For an alternative, why the usual reverts are refused. Their secrets are masked.
+    refusals: BTreeMap<Member, Refusal>,
 }
 
 impl Proved {
@@ -38,7 +41,13 @@ impl Proved {
             // After a rollback by hand the workload is on the good update, whose health says nothing for the failed one.
             let is_on_failed = incident.rollback.ending != Ending::Undone;
             let update = is_on_failed.then(|| reading.update(&incident.rollback.workload));
-            let warnings = incident.rollback.warnings.iter().chain(&revert.findings.warnings);
+            let (widening, refusal) = match &workload.found {
+                Some(Found::Proved(_, widening)) => (*widening, None),
+                Some(Found::Offer(refusal, _)) => (None, Some((member(incident), masked(refusal, incident, proof)))),
+                _ => (None, None),
+            };
+            let not_widened = widening.and_then(|it| Some(report::not_widened(it.scope, it.refused?)));
+            let warnings = not_widened.iter().chain(&incident.rollback.warnings).chain(&revert.findings.warnings);
             let pin = pin(reading, incident, proof);
             match all
                 .iter_mut()
@@ -50,6 +59,8 @@ impl Proved {
                     same.incidents.push(incident.clone());
                     same.updates.extend(update);
                     same.pins.extend(pin);
+                    same.widening = same.widening.into_iter().chain(widening).max_by_key(|it| it.scope);
+                    same.refusals.extend(refusal);
                     let new: Vec<_> = warnings.filter(|one| !same.warnings.contains(one)).cloned().collect();
                     same.warnings.extend(new);
                 }
@@ -59,6 +70,8 @@ impl Proved {
                     warnings: warnings.cloned().collect(),
                     updates: update.into_iter().collect(),
                     pins: pin.into_iter().collect(),
+                    widening,
+                    refusals: refusal.into_iter().collect(),
                 }),
             }
         }
@@ -86,6 +99,8 @@ impl Proved {
             shipped: revert.findings.shipped.as_ref().map(|commit| commit.id.clone()),
             warnings: self.warnings.iter().map(|warning| warning.code.name().into()).collect(),
             pins,
+            asked: self.widening.map(|widening| widening.scope),
+            is_alternative: !self.refusals.is_empty(),
         }
     }
 
@@ -96,7 +111,9 @@ impl Proved {
             .into_iter()
             .map(|it| (it.code.name().into(), it.text, it.objects));
         let (edits, warnings) = (mask.revert(self.proof.revert()).edits, warnings.collect());
-        let proof = LastProof { basis: basis.clone(), edits, warnings };
+        let refused = self.incidents.iter().filter(|_| !self.refusals.is_empty());
+        let refusals = refused.map(|incident| self.refusals.get(&member(incident)).cloned()).collect();
+        let proof = LastProof { basis: basis.clone(), edits, warnings, refusals };
         serde_json::to_vec(&proof).is_ok_and(|json| json.len() <= LARGEST_LAST_PROOF).then_some(proof)
     }
 
@@ -106,6 +123,11 @@ impl Proved {
         let warnings = came_back.into_iter().chain(self.warnings.iter().cloned()).collect();
         Case { incidents: self.incidents.iter().map(Arc::as_ref).collect(), revert, warnings, earlier }
     }
+}
+
+fn masked(refusal: &Refusal, incident: &Incident, proof: &Proof) -> Refusal {
+    let mask = Mask::new([incident], Some(proof.revert()));
+    Refusal::new(refusal.code, mask.text(&refusal.reason), mask.text(&refusal.next_step))
 }
 
 /// A healthy workload is read only in outline, so its app is found now.

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::reading::{Found, Reading};
+use super::reading::{Found, Reading, Widening};
+use super::requests::Requests;
 use super::{Session, blocking};
-use crate::config::Config;
+use crate::config::{Config, RevertScope};
 use crate::decide::Observation;
 use crate::git::Repositories;
 use crate::lifecycle::Member;
 use crate::model::Rollback;
+use crate::prove::Proof;
 use crate::report::Alternative;
 use crate::search::{self, Cluster, Outcome, Verdict, World};
 
@@ -19,33 +21,93 @@ pub async fn find(
     git: &Arc<Repositories>,
     readings: &mut [Reading<'_>],
     apart: &BTreeMap<Member, u64>,
+    requests: &Requests,
 ) {
-    let mut groups: BTreeMap<Option<&u64>, Vec<(usize, Rollback)>> = BTreeMap::new();
+    let mut groups: BTreeMap<Option<&u64>, Vec<Due>> = BTreeMap::new();
     for (cluster, reading) in readings.iter().enumerate() {
         let due = reading.workloads.values().filter(|workload| workload.found.is_none());
         for (member, rollback) in due.filter_map(|workload| workload.to_revert()) {
-            groups.entry(apart.get(&member)).or_default().push((cluster, rollback.clone()));
+            let due = Due { cluster, rollback: rollback.clone(), asked: requests.widest(&member) };
+            groups.entry(apart.get(&member)).or_default().push(due);
         }
     }
-    for rollbacks in groups.into_values() {
-        match rollbacks.as_slice() {
-            [(_, only)] => session.progress(&format!("proving a revert of {}", only.workload)),
+    for group in groups.into_values() {
+        match group.as_slice() {
+            [only] => session.progress(&format!("proving a revert of {}", only.rollback.workload)),
             several => session.progress(&format!("proving reverts of {} workloads", several.len())),
         }
-        let places: Vec<_> = rollbacks.iter().map(|(cluster, it)| (*cluster, it.workload.clone())).collect();
-        let clusters = readings.iter().map(|it| (it.seen.clone(), it.cluster.config().clone())).collect();
-        for verdict in reverts(session, git, clusters, rollbacks).await {
-            let found = match verdict.outcome {
-                Outcome::Revert(proof) => Found::Proved(proof.into()),
-                Outcome::Skip(reason) => Found::Skip(reason),
-                Outcome::Refuse(refusal, wider) => Found::Refuse(refusal, wider.map(|it| Alternative::of(it.revert()))),
-            };
-            for (cluster, name) in verdict.rollbacks.into_iter().map(|index| &places[index]) {
-                if let Some(workload) = readings[*cluster].workloads.get_mut(name) {
+        let search = Search { session, git, readings };
+        let mut all = Vec::new();
+        for (due, outcome) in search.run(&Vec::from_iter(&group), session.config.revert.scope).await {
+            all.extend(search.widen(due, outcome).await);
+        }
+        for (due, found) in all {
+            for Due { cluster, rollback, .. } in due {
+                if let Some(workload) = readings[*cluster].workloads.get_mut(&rollback.workload) {
                     workload.found = Some(found.clone());
                 }
             }
         }
+    }
+}
+
+struct Due {
+    /// An index into the readings.
+    cluster: usize,
+    rollback: Rollback,
+    asked: Option<RevertScope>,
+}
+
+struct Search<'a> {
+    session: &'a Session,
+    git: &'a Arc<Repositories>,
+    readings: &'a [Reading<'a>],
+}
+
+impl Search<'_> {
+    /// Gives each outcome with the rollbacks that share it.
+    async fn run<'d>(&self, due: &[&'d Due], scope: RevertScope) -> Vec<(Vec<&'d Due>, Outcome)> {
+        let clusters = self.readings.iter().map(|it| (it.seen.clone(), it.cluster.config().clone())).collect();
+        let rollbacks = due.iter().map(|it| (it.cluster, it.rollback.clone())).collect();
+        let verdicts = reverts(self.session, self.git, clusters, rollbacks, scope).await.into_iter();
+        verdicts.map(|it| (it.rollbacks.into_iter().map(|index| due[index]).collect(), it.outcome)).collect()
+    }
+
+    /// The usual search comes first. It says which rollbacks belong together, and it stands if the wider one fails.
+    async fn widen<'d>(&self, due: Vec<&'d Due>, usual: Outcome) -> Vec<(Vec<&'d Due>, Found)> {
+        let asked = due.iter().filter_map(|it| it.asked).max();
+        let Some(scope) = asked.filter(|_| !matches!(usual, Outcome::Skip(_))) else {
+            return vec![(due, self.found(usual, None))];
+        };
+        let wider = self.run(&due, scope).await;
+        let refusal = wider.iter().find_map(|(_, outcome)| match outcome {
+            Outcome::Refuse(refusal, _) => Some(refusal.clone()),
+            Outcome::Revert(_) | Outcome::Skip(_) => None,
+        });
+        let widening = Some(Widening { scope, refused: refusal.as_ref().map(|refusal| refusal.code) });
+        match refusal {
+            None => wider.into_iter().map(|(due, outcome)| (due, self.found(outcome, widening))).collect(),
+            // An outage must not make the pull request narrow again.
+            Some(refusal) if refusal.code.is_transient() => vec![(due, Found::Refuse(refusal, None))],
+            Some(_) => vec![(due, self.found(usual, widening))],
+        }
+    }
+
+    fn found(&self, outcome: Outcome, widening: Option<Widening>) -> Found {
+        match outcome {
+            Outcome::Revert(proof) => Found::Proved(proof.into(), widening),
+            Outcome::Skip(reason) => Found::Skip(reason),
+            Outcome::Refuse(refusal, Some(wider)) if self.may_offer(&wider) => Found::Offer(refusal, wider.into()),
+            Outcome::Refuse(refusal, wider) => Found::Refuse(refusal, wider.map(|it| Alternative::of(it.revert()))),
+        }
+    }
+
+    /// What could not be read may be the only reason for the refusal.
+    fn may_offer(&self, wider: &Proof) -> bool {
+        self.session.config.pull_request.draft_alternatives
+            && self.session.may_publish(&wider.revert().base.repo).is_ok()
+            && self.readings.len() == self.session.clusters.len()
+            && self.readings.iter().all(|reading| reading.seen.problems.is_empty())
     }
 }
 
@@ -55,11 +117,13 @@ async fn reverts(
     git: &Arc<Repositories>,
     clusters: Vec<(Arc<Observation>, Config)>,
     rollbacks: Vec<(usize, Rollback)>,
+    scope: RevertScope,
 ) -> Vec<Verdict> {
     tracing::debug!(rollbacks = rollbacks.len(), "searching for reverts");
     // Threads cannot be dropped with this future, so they are told to stop.
     let abandon = git.abandoned.clone().drop_guard();
-    let (git, tools, config) = (git.clone(), session.tools.clone(), session.config.clone());
+    let (git, tools, mut config) = (git.clone(), session.tools.clone(), Config::clone(&session.config));
+    config.revert.scope = scope;
     let unread_clusters = session.clusters.len().saturating_sub(clusters.len());
     let search = move || {
         let clusters =

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::idle::Unchanged;
 use crate::cluster::{self, Cluster};
+use crate::config::RevertScope;
 use crate::decide::{self, Assessment, Decision, Observation};
 use crate::detect;
 use crate::lifecycle::Member;
@@ -35,28 +36,47 @@ pub struct Workload {
 
 #[derive(Clone)]
 pub enum Found {
-    Proved(Arc<Proof>),
+    Proved(Arc<Proof>, Option<Widening>),
     /// git no longer holds the failed version.
     Skip(String),
-    /// With a revert of the whole release, which is shown and never published.
+    /// With a revert of the whole release, which is only shown.
     Refuse(Refusal, Option<Alternative>),
+    /// A refusal, with a revert of the whole release that is to be a draft.
+    Offer(Refusal, Arc<Proof>),
     /// An earlier pass proved it, and its pull request needs nothing.
     Open(Arc<Unchanged>),
     /// Another batch looks for it.
     Elsewhere,
 }
 
+/// What came of a request for a wider revert.
+#[derive(Clone, Copy)]
+pub struct Widening {
+    pub scope: RevertScope,
+    /// Why it could not be proved, so that the proof is of the usual revert.
+    pub refused: Option<Code>,
+}
+
 impl Found {
+    /// What is to be published.
+    pub fn proof(&self) -> Option<&Arc<Proof>> {
+        if let Self::Proved(proof, _) | Self::Offer(_, proof) = self { Some(proof) } else { None }
+    }
+
     /// Whether it holds for as long as the clusters and these repositories stay as they are.
     pub fn lasts(&self, watched: &BTreeSet<RepoUrl>) -> bool {
         match self {
-            Self::Proved(proof) => watched.contains(&proof.revert().base.repo),
-            // A tool may have been killed, or have run out of time on a busy machine.
-            Self::Refuse(refusal, _) if matches!(refusal.code, Code::RenderFailed | Code::LimitExceeded) => false,
-            Self::Refuse(refusal, _) => !refusal.code.is_transient(),
+            Self::Proved(_, Some(Widening { refused: Some(code), .. })) if may_pass(*code) => false,
+            Self::Proved(proof, _) | Self::Offer(_, proof) => watched.contains(&proof.revert().base.repo),
+            Self::Refuse(refusal, _) => !may_pass(refusal.code),
             Self::Skip(_) | Self::Open(_) | Self::Elsewhere => true,
         }
     }
+}
+
+/// A tool may have been killed, or have run out of time on a busy machine.
+fn may_pass(refused: Code) -> bool {
+    refused.is_transient() || matches!(refused, Code::RenderFailed | Code::LimitExceeded)
 }
 
 impl Workload {
@@ -66,7 +86,7 @@ impl Workload {
     }
 
     pub fn proof(&self) -> Option<&Arc<Proof>> {
-        if let Some(Found::Proved(proof)) = &self.found { Some(proof) } else { None }
+        self.found.as_ref()?.proof()
     }
 }
 

@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{Mask, chart};
+use crate::config::RevertScope;
 use crate::lifecycle::Earlier;
 use crate::model::text::{code, list};
 use crate::model::{
-    Change, Commit, Concern, Ending, Image, ImageChange, Metric, Phase, Revert, Rollback, Trigger, Warning,
+    Change, Code, Commit, Concern, Ending, Image, ImageChange, Metric, Phase, Revert, Rollback, Trigger, Warning,
 };
 
 /// The most rows of any list, which keeps a description short and within the forge's limit.
@@ -52,6 +53,16 @@ pub fn came_back(earlier: &Earlier, shipped: Option<&Commit>) -> Warning {
         earlier.number
     );
     Warning::new(Concern::CameBack, text)
+}
+
+/// A tool's output may hold a secret, so it has only the refusal's code.
+pub fn not_widened(scope: RevertScope, refused: Code) -> Warning {
+    let text = format!(
+        "Someone asked for the scope `{0}`, which trueup refuses with `{refused}`, so this is still the usual revert. \
+         `trueup plan --scope {0}` says more.",
+        scope.name()
+    );
+    Warning::new(Concern::NotWidened, text)
 }
 
 /// The failed and the running version of the first image that changed, as briefly as tells them apart.

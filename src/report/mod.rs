@@ -15,7 +15,7 @@ pub mod workflow;
 
 use std::sync::Arc;
 
-pub use facts::{Case, Incident, Retry, came_back};
+pub use facts::{Case, Incident, Retry, came_back, not_widened};
 use jiff::Timestamp;
 pub use mask::Mask;
 use serde::{Deserialize, Serialize};
@@ -118,7 +118,7 @@ pub struct Entry {
     pub branch: Option<String>,
     pub edits: Vec<Edit>,
     pub warnings: Vec<Warning>,
-    /// On a refusal, a wider revert that is proved and that nothing applies.
+    /// On a refusal, a wider revert that is proved. `pull_request` is then its draft.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub alternative: Option<Alternative>,
     /// Its URL.
@@ -141,6 +141,11 @@ pub struct Alternative {
 }
 
 impl Alternative {
+    /// From edits and warnings that are masked already.
+    pub fn stored(edits: Vec<Edit>, warnings: Vec<Warning>) -> Self {
+        Self { scope: RevertScope::Release, edits, warnings, revert: None }
+    }
+
     pub fn of(revert: &Revert) -> Self {
         let (edits, warnings) = (revert.edits.clone(), revert.findings.warnings.clone());
         Self { scope: RevertScope::Release, edits, warnings, revert: Some(revert.clone().into()) }

@@ -2,9 +2,10 @@
 
 use super::templates::sentence;
 use super::{Action, Entry, Pass, PullStatus, inert};
-use crate::lifecycle::Member;
+use crate::config::RevertScope;
+use crate::lifecycle::{Marker, Member, scope::label};
 use crate::model::text::code;
-use crate::model::{ObjectRef, RepoUrl};
+use crate::model::{Concern, ObjectRef, RepoUrl};
 use crate::relapse::{Evidence, Relapse, Standing};
 
 const TAG: &str = "<!-- trueup:reply ";
@@ -12,8 +13,10 @@ const MOST_ITEMS: usize = 30;
 const LONGEST_TITLE: usize = 200;
 
 pub const DENIED: &str = "Only people with write access to this repository can give trueup a command.";
-pub const USAGE: &str = "That is no command. Write `/trueup retry` to try the release again, or `/trueup recheck` to \
-                         read the cluster and git again";
+pub const USAGE: &str = "That is no command. Write `/trueup retry` to try the release again, `/trueup recheck` to \
+                         read the cluster and git again, or `/trueup scope` with `workload`, `app` or `release` to \
+                         choose how much goes back";
+pub const SCOPE_CLOSED: &str = "The scope was not changed, because this pull request is no longer open";
 pub const CLOSED: &str = "Nothing was retried, because this pull request is no longer open";
 
 fn name(workload: &ObjectRef) -> String {
@@ -62,7 +65,33 @@ pub fn standing(member: &Member, entry: Option<&Entry>, pass: &Pass) -> String {
     }
 }
 
-/// What the pass did to a pull request. Its errors may be about other teams' apps, and so stay in the log.
+/// What came of `/trueup scope`, going by the marker that the next pass left.
+pub fn scope(wanted: RevertScope, usual: RevertScope, labelled: Option<RevertScope>, marker: &Marker) -> String {
+    let (name, proposal) = (wanted.name(), &marker.proposal);
+    let is_refused = proposal.warnings.iter().any(|code| code == Concern::NotWidened.name());
+    match labelled {
+        _ if marker.touched => "The edit stays as it is, because someone else has changed the branch".into(),
+        _ if usual > wanted => format!("The scope stays `{}`, because trueup's settings say so", usual.name()),
+        Some(wider) if wider > wanted.max(usual) => {
+            format!("The label {} asks for more. Remove it to get the scope `{name}`", code(label(wider)))
+        }
+        _ if proposal.is_alternative => {
+            format!("trueup refuses the scope `{name}`, so this draft still takes back the whole release")
+        }
+        _ if is_refused => format!("trueup refuses the scope `{name}`, so this is still the usual revert"),
+        _ if proposal.asked.unwrap_or(usual) == wanted && marker.held.is_none() => {
+            format!("This pull request now has the scope `{name}`. Read its description again before you merge")
+        }
+        _ => format!("The scope `{name}` could not be proved now. trueup will apply it once it can"),
+    }
+}
+
+/// A pass's errors may be about other teams' apps, and so stay in the log.
+pub fn trouble(pass: &Pass) -> Option<String> {
+    (!pass.errors.is_empty()).then(|| "Something could not be read or written, and trueup's log says what".into())
+}
+
+/// What the pass did to a pull request.
 pub fn fate(pass: &Pass, repo: &RepoUrl, number: u64) -> Vec<String> {
     let reports = pass.pull_requests.iter().filter(|it| it.repository == *repo && it.number == Some(number));
     let fates = reports.filter_map(|report| match report.status {
@@ -72,9 +101,7 @@ pub fn fate(pass: &Pass, repo: &RepoUrl, number: u64) -> Vec<String> {
         PullStatus::Held => Some("This pull request is on hold, and its description says why"),
         PullStatus::Declined | PullStatus::Deferred | PullStatus::Merged | PullStatus::Unapplied => None,
     });
-    let failed =
-        (!pass.errors.is_empty()).then_some("Something could not be read or written, and trueup's log says what");
-    fates.chain(failed).map(Into::into).collect()
+    fates.map(Into::into).chain(trouble(pass)).collect()
 }
 
 /// The title and the summary of the check. Gitea shows only the title.

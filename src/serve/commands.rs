@@ -1,28 +1,31 @@
-//! `/trueup retry` and `/trueup recheck` on trueup's own pull requests.
+//! `/trueup retry`, `/trueup recheck` and `/trueup scope` on trueup's own pull requests.
 //!
 //! Commands are read from the forge, never from a webhook. One is due until a reply that names it is there.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::Shared;
 use super::reviews::Failure;
 use crate::cluster::{Cluster, Event, Written};
+use crate::config::RevertScope;
 use crate::decide;
 use crate::forge::{Author, Comment, Forge, Pull, State};
-use crate::lifecycle::{Marker, Member, branch};
+use crate::lifecycle::{Marker, Member, branch, scope};
 use crate::model::RepoUrl;
 use crate::reconcile::{Mode, Session};
 use crate::report::{Entry, Pass, replies};
 
-/// How often to read a workload again after a conflict.
+/// How often to read a workload or a pull request again after a conflict.
 const ROUNDS: usize = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Command {
     Retry,
     Recheck,
+    Scope(RevertScope),
     Unknown,
 }
 
@@ -33,6 +36,9 @@ impl Command {
         match line.split_whitespace().collect::<Vec<_>>().as_slice() {
             ["/trueup", "retry"] => Some(Self::Retry),
             ["/trueup", "recheck"] => Some(Self::Recheck),
+            ["/trueup", "scope", name] => Some(
+                RevertScope::ALL.into_iter().find(|scope| scope.name() == *name).map_or(Self::Unknown, Self::Scope),
+            ),
             ["/trueup", ..] => Some(Self::Unknown),
             _ => None,
         }
@@ -136,10 +142,10 @@ impl<'a> Commands<'a> {
         match command {
             Command::Unknown => return Ok(vec![replies::USAGE.into()]),
             Command::Retry if pull.state != State::Open => return Ok(vec![replies::CLOSED.into()]),
+            Command::Scope(scope) => return self.set_scope(repo, pull.number, scope).await,
             Command::Retry | Command::Recheck => {}
         }
-        let pass = self.shared.draining.run_until_cancelled(self.shared.passes.fresh(repo)).await;
-        let pass = pass.ok_or(Failure::Transient("trueup is stopping".into()))?;
+        let pass = self.fresh_pass(repo).await?;
         if command == Command::Recheck {
             let standings = members.iter().map(|member| replies::standing(member, entry(&pass, member), &pass));
             return Ok(standings.chain(replies::fate(&pass, repo, pull.number)).collect());
@@ -162,6 +168,33 @@ impl<'a> Commands<'a> {
         }
         self.shared.passes.ask();
         Ok(sentences)
+    }
+
+    async fn fresh_pass(&self, repo: &RepoUrl) -> Result<Arc<Pass>, Failure> {
+        let pass = self.shared.draining.run_until_cancelled(self.shared.passes.fresh(repo)).await;
+        pass.ok_or(Failure::Transient("trueup is stopping".into()))
+    }
+
+    /// The request goes into the marker, where every later pass finds it. A pass that is under way may write its own
+    /// marker over it, so it is read back.
+    async fn set_scope(&self, repo: &RepoUrl, number: u64, scope: RevertScope) -> Result<Vec<String>, Failure> {
+        let (forge, usual) = (self.session.forge(repo), self.session.config.revert.scope);
+        let mut pass: Option<Arc<Pass>> = None;
+        for _ in 0..ROUNDS {
+            let pull = forge.pull(repo, number).await?;
+            let Some(marker) = marker(forge, repo, &pull).await?.filter(|_| pull.state == State::Open) else {
+                return Ok(vec![replies::SCOPE_CLOSED.into()]);
+            };
+            if marker.commanded != Some(scope) {
+                let body = Marker { commanded: Some(scope), ..marker }.stamp(&pull.body);
+                forge.update(repo, &pull, &pull.title, &body).await?;
+            } else if let Some(pass) = pass {
+                let outcome = replies::scope(scope, usual, scope::labelled(&pull.labels), &marker);
+                return Ok([outcome].into_iter().chain(replies::trouble(&pass)).collect());
+            }
+            pass = Some(self.fresh_pass(repo).await?);
+        }
+        Err(Failure::Transient("the description kept changing".into()))
     }
 
     async fn retry(&self, entry: &Entry, comment: &Comment) -> Result<(), String> {
@@ -222,6 +255,9 @@ mod tests {
             ("/trueup retry", Some(Command::Retry)),
             ("\n /TrueUp  Recheck \nthanks", Some(Command::Recheck)),
             ("/trueup retry tomorrow?", Some(Command::Unknown)),
+            ("/trueup scope Release", Some(Command::Scope(RevertScope::Release))),
+            ("/trueup scope all", Some(Command::Unknown)),
+            ("/trueup scope", Some(Command::Unknown)),
             ("> /trueup retry", None),
             ("Do not\n/trueup retry", None),
             ("/trueupretry", None),

@@ -22,6 +22,7 @@ async fn a_pull_request_is_opened_once_updated_and_closed(world: World) {
     assert_eq!(forge.pulls_of(repo, "main", BRANCH).await.unwrap(), []);
     let pull = world.publish(&*forge, &new_pull(BRANCH)).await;
     let expected = Pull {
+        labels: Vec::new(),
         number: 1,
         url: pull.url.clone(),
         title: "Revert shop".into(),

@@ -17,6 +17,7 @@ pub use follow::Merged;
 pub use remote::{Failure, Remote, Result, Tip};
 use survey::Survey;
 
+use crate::lifecycle::scope::{self, Asked};
 use crate::lifecycle::{self, Awaited, Home, Marker, Member, Policy, Proposal, Pull, Situation, Step};
 use crate::report::PullStatus;
 
@@ -47,6 +48,8 @@ pub struct Published {
     pub errors: Vec<String>,
     /// With any of these nothing was written: see [`lifecycle::apart`].
     pub apart: BTreeMap<Member, u64>,
+    /// What is asked for now, if that is not what was searched for. Then nothing was written.
+    pub asked: Option<Asked>,
     /// Those of the pull requests that were open.
     pub members: Vec<Member>,
 }
@@ -60,6 +63,8 @@ pub struct Publisher<'a> {
     pub allowance: &'a AtomicUsize,
     /// The proposals have not been proved apart yet.
     pub may_split: bool,
+    /// The rollbacks that were searched, with what this repository's pull requests were thought to ask for.
+    pub asked: &'a Asked,
     pub dry_run: bool,
 }
 
@@ -76,6 +81,11 @@ impl Publisher<'_> {
     async fn carry_out(&self, survey: &Survey, done: &mut Published) {
         let markers = survey.open.iter().filter_map(|open| open.pull.marker.as_ref());
         done.members = markers.flat_map(|marker| marker.proposal.members.clone()).collect();
+        let asked = scope::asked(self.asked.keys(), &survey.open, self.policy.scope);
+        if asked != *self.asked {
+            done.asked = Some(asked);
+            return done.fates.fill(Fate::ProveAgain);
+        }
         let situation =
             Situation { proposals: self.proposals, open: &survey.open, closed: &survey.closed, policy: self.policy };
         done.apart = if self.may_split { lifecycle::apart(&situation) } else { BTreeMap::new() };

@@ -32,12 +32,13 @@ fn a_healthy_second_cluster_is_protected_and_a_failed_one_shares_the_pull_reques
     assert_eq!((ran.actions(), &refused["code"]), (vec!["refuse"], &json!("shared-edit")), "{:#}", ran.json);
     assert!(refused["reason"].as_str().unwrap().contains("in america"), "{refused:#}");
     assert!(refused["alternative"]["edits"][0]["to"].as_str().is_some_and(|to| to.contains("1.4.0")), "{refused:#}");
-    assert_eq!(story.repo.pulls(), []);
+    assert!(story.revert().draft);
 
     second.set_status(&story.incident.rollout, story.incident.rollout["status"].clone());
     let ran = story.run();
-    assert_eq!((ran.actions(), ran.statuses()), (vec!["revert", "revert"], vec!["opened"]), "{:#}", ran.json);
+    assert_eq!((ran.actions(), ran.statuses()), (vec!["revert", "revert"], vec!["closed", "opened"]), "{:#}", ran.json);
     let pull = story.revert();
+    assert!(!pull.draft);
     assert!(pull.body.contains("europe") && pull.body.contains("america"), "{}", pull.body);
     assert_eq!(story.run_quietly().statuses(), ["unchanged"]);
 }

@@ -60,6 +60,7 @@ fn a_refusal_is_taken_from_the_cache_until_git_or_an_app_changes() {
     let healthy = story.also_fails(&story.repo.url.clone(), "prod");
     story.kube.set_status(&healthy.rollout, promoted());
     story.set("TRUEUP_LOG", "trueup=debug");
+    story.set("TRUEUP_PULL_REQUEST_DRAFT_ALTERNATIVES", "false");
     let searches = |story: &Story| {
         let ran = story.attempt(&[]);
         (ran.log.contains("searching for reverts"), ran.json["rollbacks"].clone())

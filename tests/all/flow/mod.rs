@@ -31,3 +31,4 @@ mod stopping;
 mod story;
 mod together;
 mod upgrade;
+mod wider;

@@ -1,9 +1,9 @@
-//! `/trueup retry` and `/trueup recheck`.
+//! `/trueup retry`, `/trueup recheck` and `/trueup scope`.
 
 use serde_json::json;
 
 use super::stage::{Replica, Stage};
-use crate::support::cluster::objects::{PATH, RUNNING, manifest, minutes_ago};
+use crate::support::cluster::objects::{FAILED, PATH, RUNNING, manifest, minutes_ago};
 use crate::support::forge::{Fault, Forge, Who};
 use crate::support::tools::until;
 
@@ -145,4 +145,29 @@ fn with_retries_off_a_retry_says_so_and_a_recheck_still_works() {
     let reply =
         until("a reply", || stage.repo.comments(number).into_iter().find(|it| it.contains("needs no revert now")));
     assert!(reply.contains("This pull request was closed."), "{reply}");
+}
+
+#[test]
+fn a_scope_widens_the_revert_for_good_and_can_be_taken_back() {
+    let Some(stage) = Stage::as_app() else { return };
+    let settings =
+        |name: &str| format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: till}}\ndata: {{mode: {name}}}\n");
+    for (image, mode) in [(RUNNING, "old"), (FAILED, "new")] {
+        stage.repo.commit("Release", &[(PATH, &manifest(image)), ("prod/till.yaml", &settings(mode))]);
+    }
+    stage.abort();
+    let replica = stage.serve();
+    let pull = stage.revert();
+    for (comment, reply, mode) in [
+        ("/trueup scope app", "now has the scope `app`", "old"),
+        ("/trueup recheck", "needed no change", "old"),
+        ("/trueup scope workload", "now has the scope `workload`", "new"),
+    ] {
+        let said = command(&stage, &replica, Who::Owner, pull.number, comment);
+        assert!(said.contains(reply), "{comment}: {said}");
+        assert_eq!(stage.repo.file(&pull.branch, "prod/till.yaml"), settings(mode), "{comment}");
+    }
+    stage.repo.set_labels(pull.number, &["trueup:release"]);
+    assert!(command(&stage, &replica, Who::Owner, pull.number, "/trueup scope app").contains("asks for more"));
+    assert_eq!(stage.repo.file(&pull.branch, "prod/till.yaml"), settings("old"));
 }

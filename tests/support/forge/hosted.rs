@@ -174,6 +174,17 @@ impl Hosted {
         };
     }
 
+    /// Gives it these labels and no others.
+    pub fn set_labels(&self, number: u64, labels: &[&str]) {
+        if let Backend::Gitea(_) = self.backend {
+            let known = each(&self.api(Who::Owner, "GET", "/labels", Value::Null), "name");
+            for name in labels.iter().filter(|name| !known.iter().any(|it| it == *name)) {
+                self.api(Who::Owner, "POST", "/labels", json!({"name": name, "color": "#ededed"}));
+            }
+        }
+        self.api(Who::Owner, "PUT", &format!("/issues/{number}/labels"), json!({"labels": labels}));
+    }
+
     pub fn comment(&self, who: Who, number: u64, body: &str) {
         self.api(who, "POST", &format!("/issues/{number}/comments"), json!({"body": body}));
     }

@@ -237,6 +237,7 @@ impl Remote for Instance<'_> {
                 branch: marker.branch.clone(),
                 base: marker.proposal.base.clone(),
                 draft: false,
+                labelled: None,
                 trusted: true,
                 marker: Some(marker.clone()),
             };

@@ -43,6 +43,7 @@ fn start<'a>(world: &'a Mutex<World>, scope: &'static [usize], policy: Policy) -
                 policy,
                 allowance,
                 may_split,
+                asked: &Default::default(),
                 dry_run: false,
             };
             apart = publisher.publish().await.apart;
@@ -151,7 +152,12 @@ fn is_tidy(world: &World, alone: bool) {
 /// Returns the world as it ended.
 fn run(seed: u64) -> World {
     let mut rng = Rng::with_seed(seed);
-    let policy = Policy { auto_merge: rng.bool(), decorate: rng.bool(), patience: PATIENCE };
+    let policy = Policy {
+        auto_merge: rng.bool(),
+        decorate: rng.bool(),
+        patience: PATIENCE,
+        scope: crate::config::RevertScope::Workload,
+    };
     let (most, calm) = (rng.usize(1..=3), rng.u32(6..40));
     let world = Mutex::new(World::new(rng.fork()));
     (0..3).filter(|_| rng.u32(..3) > 0).for_each(|index| world.lock().unwrap().ship_and_abort(index));

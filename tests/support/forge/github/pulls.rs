@@ -32,6 +32,12 @@ pub const ROUTES: &[(&str, &str, Handler)] = &[
     ("POST", "/issues/{issue_number}/labels", |mut call| {
         issues::add_labels(&mut call).unwrap_or_else(|| on_pull(call, add_labels))
     }),
+    ("PUT", "/issues/{issue_number}/labels", |call| {
+        on_pull(call, |call, index| {
+            call.repository.pulls[index].labels.clear();
+            add_labels(call, index)
+        })
+    }),
     ("GET", "/issues/{issue_number}/comments", |call| on_pull(call, comments)),
     ("POST", "/issues/{issue_number}/comments", |call| on_pull(call, add_comment)),
 ];
