@@ -31,6 +31,7 @@ mod triage;
 
 // Base
 mod config;
+mod jsonnet;
 mod manifest;
 mod model;
 mod yaml;

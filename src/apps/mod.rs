@@ -20,6 +20,7 @@ pub use noise::{Noise, VARIES};
 pub use reach::Reach;
 pub use readers::{Question, Reader};
 pub use render::Render;
+pub use roots::Roots;
 pub use scene::{Scene, Version, not_rendered};
 pub use survey::{Declared, Survey, Surveys, holds, is_template, is_yaml};
 pub use world::{App, AppId, Cluster, World};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::roots::{Roots, may_follow};
-use super::survey::{KUSTOMIZATIONS, Survey};
+use super::survey::{Detours, KUSTOMIZATIONS, Survey};
 use crate::model::{Checkout, Git, Object, Objects, Refusal, file_name, join, parent, relative};
 use crate::trace;
 
@@ -16,11 +16,12 @@ pub struct Reach {
     pub kustomizations: BTreeSet<String>,
     /// The directory of a kustomization or chart, and a path that it names.
     references: BTreeSet<(String, String)>,
+    detours: Detours,
 }
 
 impl Reach {
     pub fn of(git: &dyn Git, survey: &Survey, files: &BTreeSet<String>) -> Result<Self, Refusal> {
-        let mut reach = Self::default();
+        let mut reach = Self { detours: survey.detours.clone(), ..Self::default() };
         let mut fresh = files.clone();
         while !fresh.is_empty() {
             for path in fresh.clone() {
@@ -76,8 +77,11 @@ impl Reach {
             }
             below().next().map(|_| Pointing::FromAbove)
         };
-        let by_spec =
-            Roots::within(app, &at.repo).all().filter_map(pointing).max().filter(|_| may_follow(app, at, cluster));
+        let by_spec = |app: &Object| {
+            let roots = Roots::within(app, &at.repo).all().map(|root| self.detours.outside(root));
+            roots.filter_map(pointing).max().filter(|_| may_follow(app, at, cluster))
+        };
+        let by_spec = self.detours.stand_ins(app, cluster).iter().chain([app]).filter_map(by_spec).max();
         by_spec.or_else(|| trace::flux::reads_indirectly(app, &at.repo, cluster).then_some(Pointing::FromAbove))
     }
 }

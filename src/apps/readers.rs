@@ -70,7 +70,11 @@ impl Question<'_> {
 
         let mut candidates = self.known_apps(&reach)?;
         let apps = candidates.iter().map(|it| &it.app).chain(self.failed.iter().map(|render| &render.app));
-        let named: BTreeSet<_> = apps.flat_map(|app| Roots::within(app, &at.repo).all()).collect();
+        let mut apps: Vec<_> = apps.cloned().collect();
+        let stand_ins = |app| world.clusters.iter().flat_map(move |it| self.survey.detours.stand_ins(app, it.objects));
+        apps.extend(apps.iter().flat_map(stand_ins).collect::<Vec<_>>());
+        let named: BTreeSet<_> = apps.iter().flat_map(|app| Roots::within(app, &at.repo).all()).collect();
+        candidates.extend(self.jsonnet_folders(&reach, &named));
         candidates.extend(self.overlays(&reach, &named, &mut readers)?);
         candidates.extend(self.values_files(&named)?);
 
@@ -231,6 +235,22 @@ impl Question<'_> {
             }
         }
         Ok(candidates)
+    }
+
+    /// The folders of jsonnet programs that import one of the files, and that no known app names.
+    fn jsonnet_folders(&self, reach: &Reach, named: &BTreeSet<String>) -> Vec<Candidate> {
+        let is_named = |path: &str| named.iter().any(|root| relative(path, root).is_some());
+        let found = reach.paths.iter().filter(|path| path.ends_with(".jsonnet") && !is_named(path));
+        let found = found.filter(|path| !self.is_failed_input(path) && self.is_deployed(path));
+        let own =
+            self.failed.iter().map(|render| render.app.at("/spec/source/directory/jsonnet")).find(|it| it.is_object());
+        let candidate = |directory: &str| {
+            let (mut app, cluster) = self.app_at(directory);
+            json_patch::merge(app.value_mut(), &json!({"spec": {"source": {"directory": {"jsonnet": own}}}}));
+            let environment = Environment::given(directory.into(), app.clone(), cluster, Vec::new());
+            Candidate { environment, app, is_certain: true, may_declare: false }
+        };
+        found.map(|path| parent(path)).collect::<BTreeSet<_>>().into_iter().map(candidate).collect()
     }
 
     /// The values files beside those of the failed apps, unless they turn out to deploy another service.

@@ -18,7 +18,8 @@ pub fn of(
     edited: &BTreeSet<String>,
     declares_a_reader: bool,
 ) -> Result<Vec<(String, Object)>, Refusal> {
-    let mut siblings = Vec::new();
+    let (mut siblings, mapped) = (Vec::new(), render.plan.mapped());
+    let app = mapped.first().map_or(&render.app, |mapped| &mapped.stand_in);
     for layout in render.plan.layouts() {
         let Layout::Helm { chart, values } = layout else { continue };
         let chart = chart.filter(|chart| at.holds(chart)).map(|chart| chart.path);
@@ -33,7 +34,7 @@ pub fn of(
             let known = render.inputs.files.contains(&at.place(&sibling)) && !in_chart;
             let new = !values.contains(&sibling) && Some(&sibling) != defaults.as_ref() && !known;
             if new && !siblings.iter().any(|(file, _)| *file == sibling) && holds_values(git, at, &sibling)? {
-                siblings.push((sibling, with_values(&render.app, &files)));
+                siblings.push((sibling, with_values(app, &files)));
             }
             Ok(())
         };

@@ -8,8 +8,12 @@ use serde_json::Value;
 
 use super::roots::{Roots, strings};
 use super::{App, World};
-use crate::model::{Checkout, EntryKind, Git, Json, Object, ObjectRef, Refusal, file_name, join, parent};
-use crate::{trace, yaml};
+use crate::config::Generated;
+use crate::model::{
+    Checkout, EntryKind, GITMODULES, Git, Json, Object, ObjectRef, Objects, Refusal, file_name, join, parent, relative,
+    submodules,
+};
+use crate::{jsonnet, trace, yaml};
 
 pub(super) const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// Parsing every kustomization costs about as much as this many searches for the few that name a path.
@@ -21,12 +25,32 @@ pub struct Survey {
     pub declared: Vec<Declared>,
     /// Each symlink with the path that it points at.
     pub(super) links: Vec<(String, String)>,
+    pub(super) detours: Detours,
     /// The apps of the clusters and of the files, by each path that their spec names.
     apps: HashMap<String, Vec<Known>>,
     searches: AtomicUsize,
-    /// By path, the kustomizations and `Chart.yaml` files that name it.
+    /// By path, the kustomizations, `Chart.yaml` and jsonnet files that name it.
     includers: OnceLock<Result<HashMap<String, Vec<String>>, Refusal>>,
     by_name: Mutex<HashMap<String, Arc<[Declared]>>>,
+}
+
+/// What makes an app depend on other paths than its spec names.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Detours {
+    submodules: Vec<String>,
+    generated: Vec<Generated>,
+}
+
+impl Detours {
+    /// All that is inside a submodule changes with the submodule's own path.
+    pub fn outside(&self, path: String) -> String {
+        self.submodules.iter().find(|module| relative(&path, module).is_some()).cloned().unwrap_or(path)
+    }
+
+    /// The Applications that stand for the sources of an app's generated manifests.
+    pub fn stand_ins(&self, app: &Object, cluster: &Objects) -> Vec<Object> {
+        trace::stand_ins(app, cluster, &self.generated)
+    }
 }
 
 #[derive(Debug)]
@@ -78,11 +102,16 @@ impl Survey {
     fn new(world: &World, at: &Checkout) -> Result<Self, Refusal> {
         let git = world.git;
         let (mut declared, mut links) = (Vec::new(), Vec::new());
+        let listed = submodules(&git.read(at, GITMODULES)?.unwrap_or_default()).into_iter();
+        let detours = Detours {
+            submodules: listed.map(|(path, _)| path).collect(),
+            generated: world.config.render.generated.clone(),
+        };
         for path in git.search(at, &is_yaml, &|content| holds(content, declares_an_app))? {
             let Ok(Some(content)) = git.read(at, &path) else { continue };
             if git.entry(at, &path)? == Some(EntryKind::Symlink) {
                 let target = join(parent(&path), &String::from_utf8_lossy(&content));
-                links.extend(target.ok().map(|target| (path, target)));
+                links.extend(target.ok().map(|target| (path, detours.outside(target))));
                 continue;
             }
             let objects = yaml::documents(&content).unwrap_or_default().into_iter().map(Object::new);
@@ -93,7 +122,9 @@ impl Survey {
         let mut apps: HashMap<_, Vec<_>> = HashMap::new();
         let mut index = |app: &Object, is_indirect: bool, known: Known| {
             // An app that reads the repository under other paths is asked about every file.
-            let roots = Roots::within(app, &at.repo).all().chain(is_indirect.then(String::new));
+            let stand_ins: Vec<_> = world.clusters.iter().flat_map(|it| detours.stand_ins(app, it.objects)).collect();
+            let roots = stand_ins.iter().chain([app]).flat_map(|app| Roots::within(app, &at.repo).all());
+            let roots = roots.map(|root| detours.outside(root)).chain(is_indirect.then(String::new));
             roots.for_each(|root| apps.entry(root).or_default().push(known.clone()));
         };
         let is_indirect = |app: &Object| {
@@ -109,7 +140,7 @@ impl Survey {
             index(object, is_indirect(object), Known::Declared(number));
         }
         let (searches, includers, by_name) = Default::default();
-        Ok(Self { at: at.clone(), declared, links, apps, searches, includers, by_name })
+        Ok(Self { at: at.clone(), declared, links, detours, apps, searches, includers, by_name })
     }
 
     /// The apps whose spec names one of these paths or a directory above it. Some may come twice.
@@ -119,9 +150,10 @@ impl Survey {
         roots.into_iter().filter_map(|root| self.apps.get(root)).flatten()
     }
 
-    /// Each kustomization and `Chart.yaml` that names one of `paths`, with that path.
+    /// Each kustomization, `Chart.yaml` and jsonnet file that names one of `paths`, with that path.
     pub(super) fn includers(&self, git: &dyn Git, paths: &BTreeSet<String>) -> Result<Vec<(String, String)>, Refusal> {
-        if self.searches.fetch_add(1, Ordering::Relaxed) < SEARCHES_BEFORE_INDEX {
+        let has_submodule = self.detours.submodules.iter().any(|module| paths.contains(module));
+        if self.searches.fetch_add(1, Ordering::Relaxed) < SEARCHES_BEFORE_INDEX && !has_submodule {
             let names: BTreeSet<_> = paths.iter().map(|path| file_name(path)).collect();
             let mut found = self.inclusions(git, &|text| may_name(text, &names))?;
             found.retain(|(_, path)| paths.contains(path));
@@ -140,10 +172,21 @@ impl Survey {
     }
 
     fn inclusions(&self, git: &dyn Git, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<(String, String)>, Refusal> {
-        let named = |name: &str| KUSTOMIZATIONS.contains(&file_name(name)) || file_name(name) == "Chart.yaml";
+        let named = |name: &str| {
+            KUSTOMIZATIONS.contains(&file_name(name)) || file_name(name) == "Chart.yaml" || jsonnet::is_jsonnet(name)
+        };
         let mut found = Vec::new();
         for file in git.search(&self.at, &named, &|content| holds(content, wanted))? {
             let Ok(Some(content)) = git.read(&self.at, &file) else { continue };
+            if jsonnet::is_jsonnet(&file) {
+                // An import may also start at the app's directory, which is some directory above.
+                let above: Vec<_> = file.match_indices('/').map(|(end, _)| &file[..end]).chain([""]).collect();
+                let imports = jsonnet::imports(&content);
+                let paths =
+                    imports.iter().flat_map(|(name, _)| above.iter().filter_map(|start| join(start, name).ok()));
+                found.extend(paths.map(|path| (file.clone(), self.detours.outside(path))));
+                continue;
+            }
             let documents = Value::from(yaml::documents(&content).unwrap_or_default());
             let home = documents[0].text("/helmGlobals/chartHome").unwrap_or("charts");
             let local_charts = documents[0].items("/helmCharts").iter();
@@ -151,7 +194,7 @@ impl Survey {
             let references = strings(&documents, &|_| true).into_iter().filter(|text| !text.is_empty());
             let references = references.map(|text| text.rsplit('=').next().unwrap_or(text).replace("file://", ""));
             let paths = references.chain(local_charts).filter_map(|reference| join(parent(&file), &reference).ok());
-            found.extend(paths.map(|path| (file.clone(), path)));
+            found.extend(paths.map(|path| (file.clone(), self.detours.outside(path))));
         }
         Ok(found)
     }
@@ -198,7 +241,7 @@ fn declares_an_app(text: &str) -> bool {
 /// Whether a kustomization could refer to a file or directory of one of these names.
 fn may_name(text: &str, names: &BTreeSet<&str>) -> bool {
     let mut words =
-        text.split(|c: char| c.is_whitespace() || "[]{},'\"=".contains(c)).map(|word| word.trim_end_matches('/'));
+        text.split(|c: char| c.is_whitespace() || "[]{}(),;'\"=".contains(c)).map(|word| word.trim_end_matches('/'));
     let names_one = |word: &str| names.contains(file_name(word.trim_end_matches(['/', '.']))) && !word.is_empty();
     // Dots alone, as in `../..`, name a directory without saying which.
     text.contains("helmCharts") || words.any(|word| word.ends_with("..") || names_one(word))

@@ -47,6 +47,8 @@ pub enum Command {
     },
     /// For every workload, healthy or not: the file and line that a revert would change, or why none
     Audit(super::audit::AuditArgs),
+    /// Print what trueup takes an app to declare, with secrets hidden
+    Render(super::render::RenderArgs),
     /// Keep making passes, driven by watches, timers and webhooks
     Serve(super::serve::ServeArgs),
     /// Print the objects that --snapshot needs, never a Secret
@@ -74,6 +76,9 @@ pub enum Command {
         #[arg(long)]
         doctor: bool,
     },
+    /// What trueup runs to evaluate jsonnet in a process of its own
+    #[command(hide = true)]
+    Jsonnet,
     /// Set up the GitHub App
     #[command(subcommand)]
     App(super::app::AppCommand),

@@ -9,6 +9,7 @@ mod demo;
 mod doctor;
 #[cfg(test)]
 mod reference;
+mod render;
 mod serve;
 mod work_tree;
 
@@ -24,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use crate::config::{self, Config, Override};
 use crate::reconcile::{Mode, Session, reconcile};
 use crate::report::{Pass, Templates, terminal};
-use crate::{cluster, leftovers};
+use crate::{cluster, jsonnet, leftovers};
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -112,6 +113,8 @@ async fn execute(command: Command) -> Result<ExitCode, Error> {
             finish(&reconcile(&session).await, args.output.format)
         }
         Command::Audit(args) => audit::run(args).await,
+        Command::Render(args) => render::run(args).await,
+        Command::Jsonnet => console::print(&jsonnet::evaluate().map_err(failed)?).map(|()| ExitCode::SUCCESS),
         Command::Serve(args) => serve::run(args).await,
         Command::Snapshot { scope } => snapshot(&scope).await,
         Command::Doctor { pass, serve } => doctor::run(&pass, serve).await,

@@ -11,6 +11,7 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -49,6 +50,8 @@ pub struct Api {
     client: kube::Client,
     /// What errors call the cluster.
     pub name: String,
+    /// The address in the kubeconfig.
+    pub server: String,
     /// When the token in the kubeconfig ends. None for a login that is renewed, or that does not say.
     pub token_expiry: Option<jiff::Timestamp>,
     timeout: Duration,
@@ -81,6 +84,7 @@ impl Api {
             Err(error) => kube::Config::incluster().map_err(|_| failed(&error))?,
         };
         settings.default_retry = false;
+        let server = settings.cluster_url.to_string();
         let token_expiry = settings.auth_info.token.as_ref().and_then(super::review::expiry);
         // Fails only when a provider is installed already.
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
@@ -95,6 +99,7 @@ impl Api {
         Ok(Self {
             client: client.map_err(|error| failed(&*error))?,
             name,
+            server,
             token_expiry,
             timeout: config.cluster.timeout.std(),
             backoff: Backoff::new(&config.backoff),
@@ -124,11 +129,7 @@ impl Api {
     }
 
     async fn served_now(&self) -> Result<BTreeMap<Kind, String>, Error> {
-        let fetch = async |path: String| {
-            let reply =
-                self.fetch(&path).await.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).map_err(invalid));
-            reply.map_err(|failure| self.error("discover the APIs", failure))
-        };
+        let fetch = async |path: String| self.describe(&path, "application/json").await;
         let groups = fetch("/apis".into()).await?;
         let wanted =
             groups.items("/groups").iter().filter(|group| CUSTOM.iter().any(|kind| group["name"] == kind.group));
@@ -192,7 +193,9 @@ impl Api {
 
     pub async fn get(&self, kind: Kind, namespace: &str, name: &str) -> Result<Option<Object>, Error> {
         let Some(path) = self.path(kind, namespace, name).filter(|_| !name.is_empty()) else { return Ok(None) };
-        let object = |bytes: Vec<u8>| self.object(kind, serde_json::from_slice(&bytes).map_err(invalid)?, Keep::Detail);
+        let object = |bytes: Vec<u8>| {
+            object(kind, &self.api_version(kind), str::from_utf8(&bytes).map_err(invalid)?, Keep::Detail)
+        };
         match self.fetch(&path).await.and_then(object) {
             Ok(object) => Ok(Some(object)),
             Err(Failure::Status { status: 404, .. }) => Ok(None),
@@ -229,17 +232,21 @@ impl Api {
         }
         let (mut objects, mut bytes) = (Vec::new(), self.fetch(&format!("{query}limit={FIRST_PAGE}")).await?);
         loop {
-            let Page { items, metadata } = serde_json::from_slice(&bytes).map_err(invalid)?;
-            let each = bytes.len() / items.as_ref().map_or(0, Vec::len).max(1);
-            let limit = (PAGE_BYTES / each.max(1)).max(FIRST_PAGE);
+            let page = String::from_utf8(bytes).map_err(invalid)?;
+            let Page { items, metadata } = serde_json::from_str(&page).map_err(invalid)?;
+            let place = |item: &RawValue| (item.get().as_ptr().addr() - page.as_ptr().addr(), item.get().len());
+            let items: Vec<_> = items.into_iter().flatten().map(place).collect();
+            let limit = (PAGE_BYTES / (page.len() / items.len().max(1)).max(1)).max(FIRST_PAGE);
             let path =
                 metadata.text("/continue").map(|token| format!("{query}limit={limit}&continue={}", encode(token)));
-            // The request goes out first, so that the server writes the next page while this one is read.
-            let (next, read) =
-                futures::join!(OptionFuture::from(path.as_deref().map(|path| self.fetch(path))), async {
-                    items.into_iter().flatten().map(|item| self.object(kind, item, keep)).collect::<Result<Vec<_>, _>>()
-                });
-            objects.extend(read?);
+            // Other threads read this page, so that the next can arrive meanwhile.
+            let api_version = self.api_version(kind);
+            let read = tokio::task::spawn_blocking(move || {
+                let one = |(start, length): (usize, usize)| object(kind, &api_version, &page[start..][..length], keep);
+                items.into_par_iter().with_min_len(FIRST_PAGE).map(one).collect::<Result<Vec<_>, _>>()
+            });
+            let next = OptionFuture::from(path.as_deref().map(|path| self.fetch(path))).await;
+            objects.extend(read.await.map_err(invalid)??);
             match next {
                 Some(next) => bytes = next?,
                 None => return Ok(objects),
@@ -247,13 +254,11 @@ impl Api {
         }
     }
 
-    fn object(&self, kind: Kind, raw: &RawValue, keep: Keep) -> Result<Object, Failure> {
-        let mut value = slim(kind, raw, keep).map_err(invalid)?;
-        let fields = value.as_object_mut().ok_or_else(|| Failure::Invalid("the reply is no object".into()))?;
-        // The items of a built-in kind's list come without these.
-        fields.insert("kind".into(), kind.name.into());
-        fields.insert("apiVersion".into(), self.api_version(kind).into());
-        Ok(Object::new(value))
+    /// One of the documents in which the server describes itself.
+    pub async fn describe(&self, path: &str, accept: &str) -> Result<Value, Error> {
+        let reply = self.repeat(|| self.send(Method::GET, path, accept, None)).await;
+        let parsed = reply.and_then(|bytes| serde_json::from_slice(&bytes).map_err(invalid));
+        parsed.map_err(|failure| self.error("discover the APIs", failure))
     }
 
     async fn fetch(&self, path: &str) -> Result<Vec<u8>, Failure> {
@@ -269,18 +274,25 @@ impl Api {
     }
 
     pub async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>, Failure> {
+        self.send(method, path, "application/json", body).await
+    }
+
+    async fn send(&self, method: Method, path: &str, accept: &str, body: Option<&Value>) -> Result<Vec<u8>, Failure> {
         let content = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
         let request = http::Request::builder()
             .method(method)
             .uri(path)
             .header(header::USER_AGENT, concat!("trueup/", env!("CARGO_PKG_VERSION")))
-            .header(header::ACCEPT, "application/json")
+            .header(header::ACCEPT, accept)
             .header(header::CONTENT_TYPE, content)
             .body(body.map_or_else(Body::empty, |body| body.to_string().into_bytes().into()))
             .map_err(invalid)?;
         let exchange = async {
-            let (head, body) = self.client.send(request).await?.into_parts();
-            Ok((head, Vec::from(body.collect().await?.to_bytes())))
+            let ((head, mut body), mut bytes) = (self.client.send(request).await?.into_parts(), Vec::new());
+            while let Some(frame) = body.frame().await {
+                bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
+            }
+            Ok((head, bytes))
         };
         let late = |_| Failure::Lost(format!("no answer in {} s", self.timeout.as_secs()));
         let (head, bytes) = tokio::time::timeout(self.timeout, exchange).await.map_err(late)?.map_err(unanswered)?;
@@ -297,6 +309,15 @@ impl Api {
     pub fn error(&self, action: &str, failure: Failure) -> Error {
         Error::Call { cluster: self.name.clone(), action: action.into(), failure }
     }
+}
+
+fn object(kind: Kind, api_version: &Option<String>, json: &str, keep: Keep) -> Result<Object, Failure> {
+    let mut value = slim(kind, json, keep).map_err(invalid)?;
+    let fields = value.as_object_mut().ok_or_else(|| Failure::Invalid("the reply is no object".into()))?;
+    // The items of a built-in kind's list come without these.
+    fields.insert("kind".into(), kind.name.into());
+    fields.insert("apiVersion".into(), api_version.clone().into());
+    Ok(Object::new(value))
 }
 
 fn unanswered(error: kube::Error) -> Failure {

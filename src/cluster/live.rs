@@ -6,12 +6,13 @@ use futures::future::join_all;
 use futures::{StreamExt, stream};
 
 use super::api::Api;
+use super::destinations::Learned;
 use super::slim::Keep;
-use super::{Depth, Error, SYSTEM_NAMESPACE, details};
+use super::{Depth, Error, SYSTEM_NAMESPACE, capabilities, details};
 use crate::config::Config;
 use crate::decide::{Ledger, Observation};
-use crate::detect;
 use crate::model::{Kind, Object, ObjectRef, Objects};
+use crate::{detect, trace};
 
 /// Calls in flight at once.
 pub const CONCURRENT: usize = 8;
@@ -33,6 +34,7 @@ pub struct Live {
     /// Where the ledger is, if not in this cluster. A failure here means no retries, and hides no rollback.
     ledger: Option<Result<Api, Error>>,
     pub(super) config: Config,
+    pub(super) learned: tokio::sync::Mutex<Option<Learned>>,
 }
 
 impl Live {
@@ -43,6 +45,7 @@ impl Live {
             hub: other(&config.cluster.hub).await.transpose()?,
             ledger: other(&config.retry.ledger.context).await,
             config: config.clone(),
+            learned: None.into(),
         })
     }
 
@@ -82,9 +85,19 @@ impl Live {
         }
         // A revert for another cluster is proved against this one's apps too.
         if traced || self.config.cluster.contexts.len() > 1 {
-            details::read_config_maps(&self.api, &mut seen).await;
+            self.read_for_renders(&mut seen).await;
         }
         Ok(seen)
+    }
+
+    async fn read_for_renders(&self, seen: &mut Observation) {
+        let (capabilities, ()) =
+            tokio::join!(capabilities::read(&self.api), details::read_config_maps(&self.api, seen));
+        match capabilities {
+            Ok(capabilities) => seen.objects.insert(capabilities),
+            Err(error) if error.is_forbidden() => tracing::debug!("{error}"),
+            Err(error) => seen.problems.push(error.to_string()),
+        }
     }
 
     /// A fresh reading of the ledger and of one workload.
@@ -106,7 +119,7 @@ impl Live {
     pub(super) async fn with_apps(&self, seen: &Observation) -> Result<Objects, Error> {
         let mut fresh = Observation::new(&seen.identity, seen.objects.clone());
         self.list_apps(&mut fresh, Keep::Detail).await?;
-        details::read_config_maps(&self.api, &mut fresh).await;
+        self.read_for_renders(&mut fresh).await;
         Ok(fresh.objects)
     }
 
@@ -159,7 +172,7 @@ impl Live {
     }
 
     /// An empty one stands for all.
-    fn namespaces(&self) -> Vec<&str> {
+    pub(super) fn namespaces(&self) -> Vec<&str> {
         let scope = &self.config.cluster.namespaces;
         if scope.is_empty() { vec![""] } else { scope.iter().map(String::as_str).collect() }
     }
@@ -249,8 +262,19 @@ impl Live {
         Ok(())
     }
 
-    /// Across the cluster, or failing that in each configured namespace that trueup may read.
+    /// A hub's Applications come with a note of whether they deploy here.
     async fn list_app(&self, api: &Api, kind: Kind, keep: Keep) -> Result<Vec<Object>, Error> {
+        let mut apps = self.list_anywhere(api, kind, keep).await?;
+        if let Some(hub) = self.hub.as_ref().filter(|hub| std::ptr::eq(*hub, api) && kind == Kind::APPLICATION)
+            && let Some(here) = self.destinations(hub).await?
+        {
+            apps.iter_mut().for_each(|app| trace::note_destination(app, &here));
+        }
+        Ok(apps)
+    }
+
+    /// Across the cluster, or failing that in each configured namespace that trueup may read.
+    pub(super) async fn list_anywhere(&self, api: &Api, kind: Kind, keep: Keep) -> Result<Vec<Object>, Error> {
         let forbidden = match api.list(kind, "", None, keep).await {
             Err(error) if error.is_forbidden() => error,
             other => return other,

@@ -1,6 +1,8 @@
 //! Reads a Kubernetes cluster, or a snapshot of one, and makes the few writes that a retry takes.
 
 mod api;
+mod capabilities;
+mod destinations;
 mod details;
 mod error;
 mod lease;

@@ -2,7 +2,6 @@
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::detect;
@@ -65,11 +64,11 @@ struct Condition<'a> {
 
 /// None unless it is a healthy Rollout or Deployment. `by_hand` leaves whole one that a person has changed,
 /// and one that names the object where such a change would show.
-pub fn of_healthy(kind: Kind, raw: &RawValue, by_hand: bool) -> Option<Value> {
+pub fn of_healthy(kind: Kind, raw: &str, by_hand: bool) -> Option<Value> {
     if !matches!(kind, Kind::ROLLOUT | Kind::DEPLOYMENT) {
         return None;
     }
-    let Workload { metadata, spec, status } = serde_json::from_str(raw.get()).ok()?;
+    let Workload { metadata, spec, status } = serde_json::from_str(raw).ok()?;
     let is_changed = metadata.managed_fields.iter().any(|writer| detect::is_by_hand(writer.manager, writer.operation));
     if by_hand && (is_changed || spec.workload_ref.is_some()) {
         return None;

@@ -1,6 +1,5 @@
 //! Keeps of each object only what trueup reads. A fleet's worth of whole objects would not fit in memory.
 
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::outline;
@@ -41,13 +40,13 @@ const APPS: [&str; 8] = [
     "ArtifactGenerator",
 ];
 
-pub fn slim(kind: Kind, raw: &RawValue, keep: Keep) -> serde_json::Result<Value> {
+pub fn slim(kind: Kind, raw: &str, keep: Keep) -> serde_json::Result<Value> {
     if keep != Keep::Detail
         && let Some(outline) = outline::of_healthy(kind, raw, keep == Keep::Suspects)
     {
         return Ok(outline);
     }
-    let mut value: Value = serde_json::from_str(raw.get())?;
+    let mut value: Value = serde_json::from_str(raw)?;
     remove(&mut value, "/metadata/annotations", &["kubectl.kubernetes.io/last-applied-configuration"]);
     match kind {
         Kind::ROLLOUT => keep_writers(&mut value, &[["f:status", "f:abort"], ["f:spec", "f:template"]]),
@@ -189,7 +188,7 @@ mod tests {
     use super::*;
 
     fn slimmed(kind: Kind, value: &Value, keep: Keep) -> Value {
-        slim(kind, &serde_json::value::to_raw_value(value).unwrap(), keep).unwrap()
+        slim(kind, &value.to_string(), keep).unwrap()
     }
 
     #[test]

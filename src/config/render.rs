@@ -7,22 +7,27 @@ use serde::{Deserialize, Serialize};
 
 use super::Duration;
 
+const IN_CLUSTER: [&str; 2] = ["https://kubernetes.default.svc", "in-cluster"];
+
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ArgoCdConfig {
     /// The namespace that Argo CD runs in. Applications are found in every namespace whatever this says.
     pub namespace: String,
-    /// What Applications call the watched cluster in `spec.destination`: its server URLs and names. Set it when
-    /// Argo CD runs in another cluster.
+    /// What Applications call the watched cluster in `spec.destination`: its server URLs and names. With
+    /// `cluster.hub`, trueup works them out unless they are set.
     pub destinations: Vec<String>,
 }
 
 impl Default for ArgoCdConfig {
     fn default() -> Self {
-        Self {
-            namespace: "argocd".into(),
-            destinations: vec!["https://kubernetes.default.svc".into(), "in-cluster".into()],
-        }
+        Self { namespace: "argocd".into(), destinations: IN_CLUSTER.map(String::from).into() }
+    }
+}
+
+impl ArgoCdConfig {
+    pub fn names_destinations(&self) -> bool {
+        self.destinations != IN_CLUSTER
     }
 }
 
@@ -35,9 +40,9 @@ pub struct RenderConfig {
     pub kustomize: PathBuf,
     /// How long one render or one download may take.
     pub timeout: Duration,
-    /// The Kubernetes version that charts see, such as `1.33.0`. Default: the one built into helm.
+    /// The Kubernetes version that charts see, such as `1.33.0`. Default: the cluster's.
     pub kube_version: Option<String>,
-    /// API versions that charts see besides the built-in ones, such as `monitoring.coreos.com/v1`.
+    /// API versions that charts see besides the cluster's, such as `monitoring.coreos.com/v1`.
     pub api_versions: Vec<String>,
     /// Where charts, remote bases and files named by URL may come from: `host`, `host:port` or `*.domain`. `*` is
     /// every host with a public address; one with a private, link-local or loopback address must be listed.
@@ -46,8 +51,10 @@ pub struct RenderConfig {
     pub ca_file: Option<PathBuf>,
     /// Where downloaded charts are kept. The default is `trueup/charts` in `XDG_CACHE_HOME` or `~/.cache`.
     pub cache_dir: Option<PathBuf>,
-    /// Commands that render what helm and kustomize cannot: jsonnet, helmfile and Argo CD's plugins.
+    /// Commands that render what helm and kustomize cannot, such as helmfile and Argo CD's plugins.
     pub commands: Vec<RenderCommand>,
+    /// Branches, folders and artifacts that a pipeline generates, each with its source. trueup edits the source.
+    pub generated: Vec<Generated>,
 }
 
 impl Default for RenderConfig {
@@ -62,6 +69,7 @@ impl Default for RenderConfig {
             ca_file: None,
             cache_dir: None,
             commands: Vec::new(),
+            generated: Vec::new(),
         }
     }
 }
@@ -114,4 +122,21 @@ pub struct RenderCommand {
     /// Variables of trueup's own environment that it receives, besides PATH.
     #[serde(default)]
     pub pass_env: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Generated {
+    /// The git repository that holds the output, or the `oci://` address of an artifact.
+    pub repository: String,
+    /// The output's branch or tag, as apps name it. Default: any. `{name}` stands for a part without a slash, here, in
+    /// `path` and in an `oci://` address, and is filled in wherever `source` has it.
+    #[serde(default)]
+    pub branch: Option<String>,
+    /// The output's folder, as apps name it. Default: any.
+    #[serde(default)]
+    pub path: Option<String>,
+    /// What renders to the output, written as the `spec.source` of an Argo CD Application. Its `repoURL` defaults to
+    /// `repository`.
+    pub source: serde_json::Map<String, serde_json::Value>,
 }

@@ -76,6 +76,17 @@ fn unhealthy_job(app: &Object) -> Option<ObjectRef> {
     jobs::named_in(ready.text("/message")?)
 }
 
+/// The commit that an artifact in a registry was made from.
+fn origin<'a>(app: &'a Object, revision: &str, context: &'a Context) -> Option<&'a str> {
+    let entry = app.items("/status/history").iter().find(|entry| entry["metadata"]["revision"] == revision);
+    let applied =
+        app.text("/status/lastAppliedOriginRevision").filter(|_| app.at("/status/lastAppliedRevision") == revision);
+    let sources = trace::flux::references(app).into_iter().filter_map(|source| context.objects.get(&source));
+    let mut artifacts = sources.map(|source| source.at("/status/artifact")).filter(|it| it["revision"] == revision);
+    let fetched = artifacts.find_map(|it| it["metadata"]["org.opencontainers.image.revision"].as_str());
+    applied.or(entry.and_then(|entry| entry.text("/metadata/originRevision"))).or(fetched)
+}
+
 /// None when a workload that the health check names answers for it.
 fn failed(app: &Object, context: &Context) -> Option<Finding> {
     let ready = condition(app, "Ready");
@@ -108,8 +119,9 @@ fn failed(app: &Object, context: &Context) -> Option<Finding> {
         Some("BuildFailed") => "its manifests could not be built",
         _ => "its manifests could not be applied",
     };
-    let [good, failed] =
-        [applied, attempted].map(|revision| vec![revision.rsplit_once("sha1:").map_or(revision, |(_, id)| id)]);
+    let [good, failed] = [applied, attempted]
+        .map(|revision| origin(app, revision, context).unwrap_or(revision))
+        .map(|revision| vec![revision.rsplit_once("sha1:").map_or(revision, |(_, id)| id)]);
     let failure =
         syncs::Failure { good, failed, what: what.into(), message: scrub(message), at, job: unhealthy_job(app) };
     let mut finding = syncs::examine(app, failure, context);

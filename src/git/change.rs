@@ -7,11 +7,11 @@ use git2::{FileMode, ObjectType, Oid, Signature};
 use sha2::{Digest, Sha256};
 
 use super::Error;
-use super::objects::{Entry, Header, Objects, is_plain};
+use super::objects::{Entry, Header, Objects, commit_id, is_plain, oid};
 use super::scratch::Scratch;
 use crate::config::GitConfig;
 use crate::model::text::code;
-use crate::model::{Checkout, EntryKind, FileChange};
+use crate::model::{Checkout, EntryKind, FileChange, linked_commit, submodule_link};
 
 const SEAL: &str = "Trueup-Seal: v1-";
 
@@ -41,9 +41,15 @@ impl Change {
         let mut updates = TreeUpdateBuilder::new();
         let mut moded = Vec::new();
         for file in files.iter().filter(|file| file.before != file.after) {
-            let executable = fitting(objects, parent, file)?.is_some_and(|entry| entry.mode & 0o100 != 0);
-            let mode = if executable { FileMode::BlobExecutable } else { FileMode::Blob };
+            let mode = match fitting(objects, parent, file)? {
+                Some(entry) if entry.kind() == EntryKind::Submodule => FileMode::Commit,
+                Some(entry) if entry.mode & 0o100 != 0 => FileMode::BlobExecutable,
+                _ => FileMode::Blob,
+            };
             match &file.after {
+                Some(link) if let (FileMode::Commit, Some(commit)) = (mode, linked_commit(link)) => {
+                    updates.upsert(Path::new(&file.path), oid(&commit)?, mode)
+                }
                 Some(content) => updates.upsert(Path::new(&file.path), repository.blob(content)?, mode),
                 None => updates.remove(Path::new(&file.path)),
             };
@@ -77,6 +83,11 @@ pub(super) fn fitting(objects: &Objects, commit: Oid, file: &FileChange) -> Resu
         }
     }
     let entry = objects.entry(commit, &file.path)?;
+    if let Some(link) = entry.filter(|entry| entry.kind() == EntryKind::Submodule) {
+        let is_moved = file.before == Some(submodule_link(&commit_id(link.id)))
+            && file.after.as_deref().is_none_or(|after| linked_commit(after).is_some());
+        return if is_moved { Ok(entry) } else { conflict("is no regular file") };
+    }
     if entry.is_some_and(|entry| entry.kind() != EntryKind::File) {
         return conflict("is no regular file");
     }

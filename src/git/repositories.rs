@@ -14,7 +14,7 @@ use super::revision::Target;
 use super::walk::{self, Search};
 use super::{Client, Error, SetupError, lock};
 use crate::model::text::code;
-use crate::model::{Bytes, Checkout, Commit, CommitId, EntryKind, Git, Refusal, RepoUrl, Revision};
+use crate::model::{Bytes, Checkout, Commit, CommitId, EntryKind, Git, Refusal, RepoUrl, Revision, submodule_link};
 
 /// Cheap to make, and safe to share between threads. Its methods block.
 pub struct Repositories {
@@ -182,6 +182,9 @@ impl Git for Repositories {
     fn read(&self, at: &Checkout, path: &str) -> Result<Option<Bytes>, Refusal> {
         self.answer(at, |Reader { objects, commit, require_files, .. }| {
             let entry = objects.entry(*commit, path)?;
+            if let Some(link) = entry.filter(|entry| entry.kind() == EntryKind::Submodule) {
+                return Ok(Some(submodule_link(&commit_id(link.id))));
+            }
             let Some(blob) = entry.filter(|entry| matches!(entry.kind(), EntryKind::File | EntryKind::Symlink)) else {
                 return Ok(None);
             };

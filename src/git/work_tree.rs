@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::objects::commit_id;
 use super::{Error, Repositories, change};
 use crate::model::text::code;
-use crate::model::{Checkout, FileChange};
+use crate::model::{Checkout, EntryKind, FileChange};
 
 impl Repositories {
     /// Writes nothing unless every file can be written. A file that already holds the edit is left alone.
@@ -24,7 +24,12 @@ impl Repositories {
         };
         let mut writes = Vec::new();
         for file in files {
-            change::fitting(&local.objects, local.head, file)?;
+            if change::fitting(&local.objects, local.head, file)?.is_some_and(|it| it.kind() == EntryKind::Submodule) {
+                let path = code(&file.path);
+                return Err(Error::Conflict(format!(
+                    "{path} is a submodule; check out the commit that the diff names"
+                )));
+            }
             let path = unlinked(root, &file.path)?;
             let present = match fs::read(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => None,

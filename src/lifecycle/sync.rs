@@ -144,7 +144,10 @@ fn confirms(app: &Object, object: &Object, since: Timestamp) -> bool {
 
 fn is_at(app: &Object, commit: &CommitId) -> bool {
     let single = ["/status/sync/revision", "/status/sourceHydrator/lastSuccessfulOperation/drySHA"];
-    let single = single.into_iter().chain(["/status/lastAppliedRevision"]).filter_map(|pointer| app.text(pointer));
+    let single = single
+        .into_iter()
+        .chain(["/status/lastAppliedRevision", "/status/lastAppliedOriginRevision"])
+        .filter_map(|pointer| app.text(pointer));
     let several = app.items("/status/sync/revisions").iter().filter_map(Value::as_str);
     // Under `reconcileStrategy: Revision`, a chart's version ends in the start of its commit.
     let built = app.text("/status/lastAttemptedRevision").and_then(|version| version.split_once('+')?.1.get(..12));

@@ -40,4 +40,6 @@ impl Kind {
     pub const HELM_CHART: Kind = kind("source.toolkit.fluxcd.io", "v1", "HelmChart", "helmcharts");
     pub const ARTIFACT_GENERATOR: Kind =
         kind("source.extensions.fluxcd.io", "v1beta1", "ArtifactGenerator", "artifactgenerators");
+    /// No cluster serves this. It holds a cluster's version and APIs among its objects, and so in a snapshot.
+    pub const CAPABILITIES: Kind = kind("trueup.dev", "v1", "Capabilities", "capabilities");
 }

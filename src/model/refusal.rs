@@ -45,7 +45,7 @@ stable_names! {
     RepositoryNotAllowed = "repository-not-allowed",
     /// The change lives at a tag or a commit, and git does not declare that pin.
     PinnedRevision = "pinned-revision",
-    /// A plugin, jsonnet or generator with no configured way to render it.
+    /// A plugin or generator with no configured way to render it.
     UnsupportedSource = "unsupported-source",
     ToolMissing = "tool-missing",
     ChartUnavailable = "chart-unavailable",
@@ -55,6 +55,8 @@ stable_names! {
     LimitExceeded = "limit-exceeded",
     /// Git never rendered the failed version.
     NotInGit = "not-in-git",
+    /// The controller or a pipeline renders something else than trueup does from the same files.
+    RenderDiffers = "render-differs",
     ValueInCluster = "value-in-cluster",
     ValueInSecret = "value-in-secret",
     /// The only edit would change something that did not fail.

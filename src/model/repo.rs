@@ -100,7 +100,7 @@ pub trait Git: Sync {
 
     fn entry(&self, at: &Checkout, path: &str) -> Result<Option<EntryKind>, Refusal>;
 
-    /// A file's content or a symlink's target.
+    /// A file's content, a symlink's target, or a submodule's [`super::submodule_link`].
     fn read(&self, at: &Checkout, path: &str) -> Result<Option<Bytes>, Refusal>;
 
     /// The names in a directory, sorted; none if it is absent.

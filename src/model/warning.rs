@@ -58,6 +58,9 @@ stable_names! {
     NotWidened = "not-widened",
     OutOfSync = "out-of-sync",
     FloatingTag = "floating-tag",
+    RenderDiffers = "render-differs",
+    GeneratedOutput = "generated-output",
+    UndefinedVariable = "undefined-variable",
 }
 
 impl Concern {
@@ -78,6 +81,7 @@ mod tests {
             include_str!("../../docs/detection.md"),
             include_str!("../../docs/audit.md"),
             include_str!("../../docs/stalled.md"),
+            include_str!("../../docs/rendering.md"),
         ]
         .concat();
         let absent: Vec<_> = Concern::ALL.iter().filter(|it| !manual.contains(&format!("`{}`", it.name()))).collect();

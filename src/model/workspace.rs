@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::text::code;
-use super::{Bytes, Checkout, Code, CommitId, EntryKind, Git, Place, Refusal, RepoUrl, Revision};
+use super::{Bytes, Checkout, Code, CommitId, EntryKind, GITMODULES, Git, Place, Refusal, RepoUrl, Revision};
 
 const MOST_LINKS: usize = 16;
 
@@ -81,7 +81,34 @@ pub struct Files<'a> {
     pub head: CommitId,
 }
 
-impl Files<'_> {
+impl<'a> Files<'a> {
+    pub fn workspace(&self) -> &'a Workspace<'a> {
+        self.workspace
+    }
+
+    /// The submodule that is `path` or holds it: its own path, its link, and what is left of `path` inside it.
+    pub fn submodule(&self, path: &str) -> Result<Option<(String, Bytes, String)>, Refusal> {
+        let (path, kind) = self.follow(path)?;
+        let ends = path.match_indices('/').map(|(end, _)| end).chain([path.len()]);
+        for end in ends.filter(|_| matches!(kind, None | Some(EntryKind::Submodule))) {
+            if self.entry(&path[..end])? == Some(EntryKind::Submodule) {
+                let link = self.content(self.at.place(&path[..end]))?.unwrap_or_default();
+                return Ok(Some((path[..end].into(), link, path[end..].trim_start_matches('/').into())));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Asking is no input of a render.
+    pub fn has_submodules(&self) -> Result<bool, Refusal> {
+        Ok(self.entry(GITMODULES)?.is_some())
+    }
+
+    /// As [`Git::search`]. It sees no edit, and is no input of a render.
+    pub fn search(&self, name: &dyn Fn(&str) -> bool, content: &dyn Fn(&[u8]) -> bool) -> Result<Vec<String>, Refusal> {
+        self.workspace.git.search(&self.at, name, content)
+    }
+
     pub fn read(&self, path: &str) -> Result<Option<Bytes>, Refusal> {
         let (path, kind) = self.follow(path)?;
         let place = self.at.place(&path);
@@ -89,9 +116,13 @@ impl Files<'_> {
             self.workspace.inputs.borrow_mut().probed.insert(place);
             return Ok(None);
         }
+        self.content(place)
+    }
+
+    fn content(&self, place: Place) -> Result<Option<Bytes>, Refusal> {
         let content = match self.workspace.overlay.get(&place) {
             Some(edited) => edited.clone(),
-            None => self.workspace.git.read(&self.at, &path)?,
+            None => self.workspace.git.read(&self.at, &place.path)?,
         };
         self.workspace.inputs.borrow_mut().files.insert(place);
         Ok(content)
@@ -114,6 +145,7 @@ impl Files<'_> {
             let Some(rest) = relative(&place.path, &directory) else { continue };
             match (rest.split_once('/'), content) {
                 (None, None) => names.remove(rest),
+                (None, Some(_)) if names.get(rest) == Some(&EntryKind::Submodule) => None,
                 (None, Some(_)) => names.insert(rest.into(), EntryKind::File),
                 (Some((child, _)), Some(_)) => names.insert(child.into(), EntryKind::Directory),
                 (Some(_), None) => None,
@@ -163,7 +195,8 @@ impl Files<'_> {
         }
         for (place, content) in self.workspace.overlay.iter().filter(|(place, _)| self.at.holds(place)) {
             if place.path == path {
-                return Ok(content.as_ref().map(|_| EntryKind::File));
+                let submodule = self.workspace.git.entry(&self.at, path)?.filter(|it| *it == EntryKind::Submodule);
+                return Ok(content.as_ref().map(|_| submodule.unwrap_or(EntryKind::File)));
             }
             if content.is_some() && relative(&place.path, path).is_some() {
                 return Ok(Some(EntryKind::Directory));

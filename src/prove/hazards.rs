@@ -6,11 +6,11 @@ use serde_json::Value;
 
 use super::Trial;
 use crate::apps::helm_release::{self, ChartVersion};
-use crate::apps::{Manifests, is_template};
+use crate::apps::{Manifests, Scene, is_template};
 use crate::manifest::{Fields, is_known_field};
 use crate::model::text::{code, list};
 use crate::model::{Concern, Findings, Json, Kind, Object, ObjectRef, Refusal, Warning, file_name, images, relative};
-use crate::release::{ExpectedApp, Fault, Kinds, Release, references};
+use crate::release::{ExpectedApp, Fault, Kinds, Release, mismatch, references};
 
 pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
     let warnings = &mut findings.warnings;
@@ -18,6 +18,13 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
         warnings.extend(release.doubts().iter().cloned());
         warnings.extend(migration_scripts(release));
         warnings.extend(missing_history(trial, release));
+        warnings.extend(undefined_variables(trial, release)?);
+        let versions: Vec<_> = release.history().into_iter().flat_map(|it| [&it.bad, &it.good]).collect();
+        let workloads: BTreeSet<_> =
+            release.running().iter().map(|(name, _)| name).chain([release.subject()]).collect();
+        for workload in workloads.into_iter().filter(|_| release.history().is_some()) {
+            warnings.extend(mismatch::warning(trial.head, release.app(), workload, &versions)?);
+        }
         if release.app().object.is(Kind::HELM_RELEASE) {
             flux_chart(trial, release, warnings)?;
         }
@@ -48,6 +55,18 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
         warnings.push(Warning::new(Concern::ChartTemplate, text));
     }
     Ok(())
+}
+
+fn undefined_variables(trial: &Trial, release: &Release) -> Result<Option<Warning>, Refusal> {
+    let undefined = |scene: &Scene| scene.render(release.app())?.plan.undefined_variables(scene.world.renderer);
+    let new = &undefined(trial.edited)? - &undefined(trial.head).unwrap_or_default();
+    let app = release.app().object.reference();
+    let text = format!(
+        "The revert brings back a use of {}, which {} no longer defines. From 1.9 on, kustomize-controller refuses to build that.",
+        list(&new),
+        code(&app)
+    );
+    Ok((!new.is_empty()).then(|| Warning::new(Concern::UndefinedVariable, text).about([&app])))
 }
 
 fn migration_scripts(release: &Release) -> Option<Warning> {

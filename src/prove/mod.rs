@@ -6,6 +6,7 @@
 mod bystanders;
 mod edits;
 mod effects;
+mod generated;
 mod hazards;
 mod neighbours;
 mod provenance;
@@ -103,6 +104,7 @@ impl Proof {
         trial.check(&files)?;
 
         let mut findings = Findings::default();
+        generated::check(&trial, &mut findings)?;
         bystanders::check(&trial, &mut findings)?;
         restored::describe(&trial, &mut findings);
         effects::warn(&trial, &mut findings)?;

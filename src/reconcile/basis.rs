@@ -14,7 +14,7 @@ use super::{Session, blocking};
 use crate::config::Config;
 use crate::git::Repositories;
 use crate::lifecycle::Member;
-use crate::model::{Basis, Object, RepoUrl, Revision};
+use crate::model::{Basis, Kind, Object, RepoUrl, Revision};
 use crate::trace;
 
 /// Of all that the search reads in the clusters.
@@ -36,6 +36,7 @@ impl Digests {
             let (seen, config) = (&reading.seen, reading.cluster.config());
             let common = json!([env!("CARGO_PKG_VERSION"), settings(config), seen.identity, seen.problems]);
             digests.common.update(common.to_string());
+            seen.objects.of(Kind::CAPABILITIES).for_each(|it| add(&mut digests.common, it));
             for (member, rollback) in reading.workloads.values().filter_map(|workload| workload.to_revert()) {
                 let digest = digests.rollbacks.entry(member).or_default();
                 digest.update(json!([seen.identity, rollback.fingerprint, rollback.at, rollback.warnings]).to_string());
@@ -44,7 +45,7 @@ impl Digests {
             }
             for app in seen.objects.iter().filter(|object| trace::is_app(object)) {
                 let parts = trace::with_sources(&seen.objects, app);
-                for repo in trace::named_by(&parts) {
+                for repo in trace::named_by(&parts, config) {
                     let Some(digest) = digests.readers.get_mut(&repo) else { continue };
                     parts.iter().for_each(|part| add(digest, part));
                 }

@@ -75,7 +75,8 @@ impl Reading<'_> {
             // After a rollback by hand, the cluster has what the revert declares already.
             .filter(|it| it.rollback.ending != Ending::Undone)
             .filter(|it| {
-                trace::named_by(&trace::lineage(apps.cluster, &it.rollback.subject, apps.config)).contains(repo)
+                trace::named_by(&trace::lineage(apps.cluster, &it.rollback.subject, apps.config), apps.config)
+                    .contains(repo)
             })
             .map(|it| Awaited {
                 member: member(it),

@@ -24,6 +24,7 @@ mod reading;
 mod readings;
 mod refusals;
 mod requests;
+mod render;
 pub mod retry;
 mod session;
 mod turns;
@@ -36,6 +37,7 @@ pub use batch::{Batch, Worked};
 use futures::future::join_all;
 pub use idle::{Recall, Remembered};
 pub use readings::Readings;
+pub use render::render;
 pub use session::{Mode, Session};
 pub use turns::Turns;
 

@@ -65,7 +65,7 @@ impl<'a> Readings<'a> {
             }
             for (member, rollback) in reading.workloads.values().filter_map(|workload| workload.to_revert()) {
                 let apps = trace::lineage(objects, &rollback.subject, config);
-                sources.entry(member).or_default().extend(trace::named_by(&apps));
+                sources.entry(member).or_default().extend(trace::named_by(&apps, config));
             }
         }
         repositories.retain(|repo| session.may_publish(repo).is_ok());

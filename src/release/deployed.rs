@@ -19,12 +19,17 @@ impl Sync {
     pub fn all(app: &Object) -> Vec<Self> {
         let records = app.items("/status/history");
         let mut syncs: Vec<_> = records.iter().rev().filter_map(Self::of_argo_cd).collect();
-        syncs.extend(records.iter().filter_map(|record| Self::of_flux(record.text("/metadata/revision")?)));
+        syncs.extend(records.iter().filter_map(|record| {
+            Self::of_flux(record.text("/metadata/originRevision").or(record.text("/metadata/revision"))?)
+        }));
         syncs
     }
 
     pub fn last(app: &Object) -> Option<Self> {
-        let flux = app.text("/status/lastAppliedRevision").and_then(Self::of_flux);
+        let flux = app
+            .text("/status/lastAppliedOriginRevision")
+            .or(app.text("/status/lastAppliedRevision"))
+            .and_then(Self::of_flux);
         flux.or_else(|| Self::of_argo_cd(app.at("/status/operationState/syncResult")))
             .or_else(|| Self::all(app).into_iter().next())
     }

@@ -12,6 +12,7 @@ mod helm;
 mod images;
 mod inferred;
 mod kinds;
+pub mod mismatch;
 mod pods;
 pub mod references;
 mod revisions;

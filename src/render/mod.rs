@@ -61,7 +61,7 @@ impl Renderer for Tools {
     }
 
     fn run_again(&self, job: &Job) -> Result<Arc<Output>, Refusal> {
-        if job.tool == Tool::Kustomize {
+        if matches!(job.tool, Tool::Kustomize | Tool::Jsonnet) {
             return self.run(job);
         }
         if job.tool != Tool::Helm || READS_CLOCK.as_ref().is_none_or(|clock| mentions(&job.files, clock)) {

@@ -20,7 +20,9 @@ const MOST_MEMORY_BYTES: u64 = 2 << 30;
 const GO_COLLECTOR: [(&str, &str); 2] = [("GOGC", "1000"), ("GOMEMLIMIT", "192MiB")];
 
 pub fn run(job: &Job, config: &RenderConfig) -> Result<Arc<Output>, Refusal> {
+    let own = env::current_exe().unwrap_or_else(|_| "trueup".into());
     let (program, setting) = match &job.tool {
+        Tool::Jsonnet => (own.as_path(), "render.commands"),
         Tool::Helm => (config.helm.as_path(), "render.helm"),
         Tool::Kustomize => (config.kustomize.as_path(), "render.kustomize"),
         Tool::Command { program, .. } => (Path::new(program), "render.commands"),
@@ -43,7 +45,7 @@ pub fn run(job: &Job, config: &RenderConfig) -> Result<Arc<Output>, Refusal> {
         input: b"",
         limits,
     };
-    let name = code(program.display());
+    let name = if job.tool == Tool::Jsonnet { "jsonnet".into() } else { code(program.display()) };
     process.run().map(|text| Arc::new(Output::new(text))).map_err(|error| {
         let reason = format!("{name} {error}");
         match &error {
@@ -72,9 +74,11 @@ pub fn run(job: &Job, config: &RenderConfig) -> Result<Arc<Output>, Refusal> {
     })
 }
 
-/// As Go's runtime says it, which may be after the tool's own warnings.
+/// As the runtimes of Go and Rust say it, which may be after the tool's own warnings.
 fn ran_out_of_memory(stderr: &str) -> bool {
-    stderr.lines().any(|line| line.starts_with("fatal error: ") && line.contains("memory"))
+    stderr.lines().any(|line| {
+        (line.starts_with("fatal error: ") && line.contains("memory")) || line.starts_with("memory allocation of ")
+    })
 }
 
 /// Without PATH, kustomize cannot run git and helm finds no helper. Without a HOME, neither finds plugins.

@@ -64,7 +64,7 @@ fn secrets(job: &Job) -> Vec<String> {
             Ok(documents) if documents.iter().all(|document| document.is_object() || document.is_array()) => {
                 documents.iter().for_each(|document| collect(document, false, &mut found));
             }
-            _ if path.starts_with("parameter-") => {}
+            _ if path.starts_with("parameter-") || job.tool == Tool::Jsonnet => {}
             _ => collect(&String::from_utf8_lossy(content).into(), true, &mut found),
         }
     }

@@ -5,6 +5,7 @@ mod chart;
 mod facts;
 pub mod inert;
 pub mod lift;
+mod manifests;
 mod mask;
 pub mod replies;
 mod templates;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 pub use facts::{Case, Incident, Retry, came_back, not_widened};
 use jiff::Timestamp;
+pub use manifests::hide_secrets;
 pub use mask::Mask;
 use serde::{Deserialize, Serialize};
 pub use templates::{Prose, Templates};

@@ -10,7 +10,7 @@ use crate::manifest::Difference;
 use crate::model::text::{code, list};
 use crate::model::{Code, Json, Kind, Object, ObjectRef, Refusal, images};
 use crate::prove;
-use crate::release::Expected;
+use crate::release::{Expected, mismatch};
 
 /// No commit renders the failed version. `wishes` lead from it to the running one.
 pub fn not_in_git(head: &Scene, app: &App, subject: &ObjectRef, wishes: &[Difference]) -> Result<Refusal, Refusal> {
@@ -37,13 +37,8 @@ pub fn not_in_git(head: &Scene, app: &App, subject: &ObjectRef, wishes: &[Differ
             "Revert the change to the program by hand. With the version in a file, trueup can do it next time.",
         ));
     }
-    Ok(secret(&opaque(&render.lineage())).unwrap_or_else(|| {
-        Refusal::new(
-            Code::NotInGit,
-            format!("no commit makes {} render the failed version of {}", code(app.object.reference()), code(subject)),
-            "The change was made in the cluster. Sync the app to bring back what git declares.",
-        )
-    }))
+    let fields: Vec<_> = wishes.iter().map(|wish| &wish.path).filter(|path| !path.0.is_empty()).collect();
+    secret(&opaque(&render.lineage())).map_or_else(|| mismatch::unexplained(head, app, subject, &fields), Ok)
 }
 
 const HISTORY: &str = "Revert the release by hand. If the checkout is shallow, give trueup its history; if the release \

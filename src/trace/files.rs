@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use globset::GlobMatcher;
 
+use super::submodules;
+use crate::config::RenderConfig;
 use crate::model::{self, Bytes, Checkout, EntryKind, Place, Refusal, file_name, join, relative};
 
 /// A read goes to the checkout that the file came from, so an edit lands where the file is in git.
@@ -22,16 +24,23 @@ struct Mount<'a> {
     to: String,
     /// For paths in the checkout.
     excluded: Vec<GlobMatcher>,
-}
-
-impl<'a> From<model::Files<'a>> for Files<'a> {
-    fn from(checkout: model::Files<'a>) -> Self {
-        let at = checkout.at.clone();
-        Self { at, mounts: vec![Mount { checkout, from: String::new(), to: String::new(), excluded: Vec::new() }] }
-    }
+    /// Says which hosts they may be on. Absent where there are none, or they are not followed.
+    submodules: Option<&'a RenderConfig>,
 }
 
 impl<'a> Files<'a> {
+    /// A whole checkout, with its submodules.
+    pub fn new(checkout: model::Files<'a>, config: &'a RenderConfig) -> Result<Self, Refusal> {
+        let (at, submodules) = (checkout.at.clone(), checkout.has_submodules()?.then_some(config));
+        let whole = Mount { checkout, from: String::new(), to: String::new(), excluded: Vec::new(), submodules };
+        Ok(Self { at, mounts: vec![whole] })
+    }
+
+    pub fn without_submodules(mut self) -> Self {
+        self.mounts.iter_mut().for_each(|mount| mount.submodules = None);
+        self
+    }
+
     pub fn empty(at: Checkout) -> Self {
         Self { at, mounts: Vec::new() }
     }
@@ -45,7 +54,7 @@ impl<'a> Files<'a> {
                 _ => continue,
             };
             let excluded = [&mount.excluded, excluded].concat();
-            self.mounts.push(Mount { checkout: mount.checkout.clone(), from, to, excluded });
+            self.mounts.push(Mount { from, to, excluded, ..mount.clone() });
         }
         Ok(())
     }
@@ -66,7 +75,7 @@ impl<'a> Files<'a> {
     }
 
     pub fn read(&self, path: &str) -> Result<Option<Bytes>, Refusal> {
-        self.origins(path)?.iter().find_map(|(mount, path)| mount.checkout.read(path).transpose()).transpose()
+        self.origins(path)?.iter().find_map(|(mount, path)| mount.ask(path, model::Files::read).transpose()).transpose()
     }
 
     /// Never `Symlink`.
@@ -75,14 +84,20 @@ impl<'a> Files<'a> {
         if self.mounts.iter().any(|mount| !mount.to.is_empty() && relative(&mount.to, &path).is_some()) {
             return Ok(Some(EntryKind::Directory));
         }
-        self.origins(&path)?.iter().find_map(|(mount, path)| mount.checkout.kind(path).transpose()).transpose()
+        self.origins(&path)?
+            .iter()
+            .find_map(|(mount, path)| mount.ask(path, model::Files::kind).transpose())
+            .transpose()
     }
 
     /// The names in a directory, sorted.
     pub fn list(&self, directory: &str) -> Result<Vec<(String, EntryKind)>, Refusal> {
         let (directory, mut names) = (join("", directory)?, BTreeMap::new());
         for (mount, origin) in self.origins(&directory)?.iter().rev() {
-            let entries = mount.checkout.list(origin)?.into_iter();
+            let entries = mount.ask(origin, model::Files::list)?.into_iter().map(|(name, kind)| match kind {
+                EntryKind::Submodule if mount.submodules.is_some() => (name, EntryKind::Directory),
+                kind => (name, kind),
+            });
             names.extend(entries.filter(|(name, _)| !mount.excludes(&format!("{origin}/{name}"))));
         }
         for below in self.mounts.iter().filter_map(|mount| relative(&mount.to, &directory)) {
@@ -97,8 +112,8 @@ impl<'a> Files<'a> {
     pub fn place(&self, path: &str) -> Result<Place, Refusal> {
         let origins = self.origins(path)?;
         for (index, (mount, path)) in origins.iter().enumerate() {
-            if index + 1 == origins.len() || mount.checkout.kind(path)?.is_some() {
-                return mount.checkout.place(path);
+            if index + 1 == origins.len() || mount.ask(path, model::Files::kind)?.is_some() {
+                return mount.ask(path, model::Files::place);
             }
         }
         Ok(self.at.place(path))
@@ -106,7 +121,7 @@ impl<'a> Files<'a> {
 
     /// The path in this tree after symlinks, which Flux does not copy.
     pub fn resolve(&self, path: &str) -> Result<String, Refusal> {
-        if self.is_plain() { Ok(self.place(path)?.path) } else { join("", path) }
+        if self.is_plain() { Ok(self.mounts[0].checkout.place(path)?.path) } else { join("", path) }
     }
 
     /// Where a path may come from, the winner first.
@@ -121,7 +136,15 @@ impl<'a> Files<'a> {
     }
 }
 
-impl Mount<'_> {
+impl<'a> Mount<'a> {
+    /// Puts a question about a path to the checkout that has it.
+    fn ask<T>(&self, path: &str, question: fn(&model::Files<'a>, &str) -> Result<T, Refusal>) -> Result<T, Refusal> {
+        match self.submodules {
+            Some(config) => submodules::enter(&self.checkout, path, config).and_then(|(it, path)| question(&it, &path)),
+            None => question(&self.checkout, path),
+        }
+    }
+
     fn excludes(&self, path: &str) -> bool {
         let path = path.trim_start_matches('/');
         let above = path.match_indices('/').map(|(end, _)| &path[..end]);

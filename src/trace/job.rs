@@ -19,6 +19,8 @@ pub type Tree = BTreeMap<String, Bytes>;
 pub enum Tool {
     Helm,
     Kustomize,
+    /// trueup itself, in a process of its own.
+    Jsonnet,
     /// A program from the operator's configuration, and the variables of trueup's own that it may see.
     Command {
         program: String,

@@ -5,11 +5,15 @@
 
 mod appset;
 mod argocd;
+mod capabilities;
 mod command;
+mod destinations;
 mod failure;
 mod files;
 pub mod flux;
+mod generated;
 mod helm;
+mod hosts;
 mod job;
 mod kustomize;
 mod output;
@@ -17,13 +21,16 @@ mod owner;
 mod plan;
 mod read;
 mod scope;
+mod submodules;
 #[cfg(test)]
 mod tests;
 
+pub use destinations::{deploys_here, destination, note_destination, work_out_destinations};
 use files::Files;
+pub use generated::{Mapped, stand_ins};
 pub use helm::web_url;
 pub use job::*;
-pub use owner::{deploys_here, owner};
+pub use owner::owner;
 pub use plan::{Layout, Plan};
 pub use scope::{lineage, named_by, repositories, with_sources};
 
@@ -44,7 +51,7 @@ pub struct Context<'a> {
 
 impl<'a> Context<'a> {
     fn open(&self, repo: &RepoUrl, revision: &Revision) -> Result<Files<'a>, Refusal> {
-        self.workspace.open(repo, revision).map(Files::from)
+        Files::new(self.workspace.open(repo, revision)?, &self.config.render)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Which app manages a live object. Whoever can write an object can write its marks, so the app must confirm them.
 
+use super::destinations::{deploys_here, destination};
 use crate::config::Config;
 use crate::model::text::{code, list};
 use crate::model::{Code, Json, Kind, Object, ObjectRef, Objects, Refusal};
@@ -115,17 +116,6 @@ fn lists(app: &Object, object: &Object) -> bool {
         (field("name"), field("kind"), field("namespace"), field("group"))
             == (object.name(), object.kind(), object.namespace(), object.group())
     })
-}
-
-fn destination(app: &Object) -> &str {
-    app.text("/spec/destination/server").or(app.text("/spec/destination/name")).unwrap_or("")
-}
-
-pub fn deploys_here(app: &Object, config: &Config) -> bool {
-    fn plain(server: &str) -> &str {
-        server.trim_end_matches('/').trim_end_matches(":443").trim_end_matches(".cluster.local")
-    }
-    config.argocd.destinations.iter().any(|known| plain(known) == plain(destination(app)))
 }
 
 /// Older controllers keep no inventory of a release. The render still has to hold the object.

@@ -220,7 +220,11 @@ pub fn require_directory(files: &Files, path: &str) -> Result<(), Refusal> {
 pub fn missing(files: &Files, path: &str) -> Refusal {
     let mut ancestors = path.match_indices('/').map(|(end, _)| &path[..end]).chain([path]);
     match ancestors.find(|ancestor| files.kind(ancestor) == Ok(Some(EntryKind::Submodule))) {
-        Some(module) => unsupported(format!("{} is a git submodule, which trueup does not follow", code(module))),
+        Some(module) => broken(format!(
+            "{} is a git submodule that is not checked out: it must be in `.gitmodules`, and under Flux the \
+             GitRepository needs `recurseSubmodules`",
+            code(module)
+        )),
         None => broken(format!("{} is not in {} at {}", code(path), code(&files.at.repo), files.at.commit.short())),
     }
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde_json::Value;
 
-use super::owner::{deploys_here, owner};
-use super::{argocd, flux};
+use super::owner::owner;
+use super::{argocd, deploys_here, flux, stand_ins};
 use crate::config::Config;
 use crate::model::{Json, Kind, Object, Objects, RepoUrl};
 
@@ -14,7 +14,7 @@ pub fn repositories(cluster: &Objects, config: &Config) -> BTreeSet<RepoUrl> {
     let apps =
         [Kind::APPLICATION, Kind::KUSTOMIZATION, Kind::HELM_RELEASE].into_iter().flat_map(|kind| cluster.of(kind));
     let apps = apps.filter(|app| in_scope(app, config)).cloned().collect();
-    named_by(&follow(cluster, apps, |object| owner(cluster, object, config).ok().flatten()))
+    named_by(&follow(cluster, apps, |object| owner(cluster, object, config).ok().flatten()), config)
 }
 
 /// A live object, the apps above it, and what those refer to.
@@ -39,10 +39,14 @@ fn follow(cluster: &Objects, mut due: Vec<Object>, parent: impl Fn(&Object) -> O
     found
 }
 
-/// The git repositories that these apps and sources name themselves.
-pub fn named_by(objects: &[Object]) -> BTreeSet<RepoUrl> {
-    let mut urls = BTreeSet::new();
-    for object in objects {
+/// The git repositories that these apps and sources name themselves, and those that their manifests are made from.
+pub fn named_by(objects: &[Object], config: &Config) -> BTreeSet<RepoUrl> {
+    let sources: Objects = objects.iter().filter(|it| it.group() == Kind::GIT_REPOSITORY.group).cloned().collect();
+    let mapped: Vec<_> = objects.iter().flat_map(|app| stand_ins(app, &sources, &config.render.generated)).collect();
+    // A chart in a registry names its origin too, but is never followed there.
+    let built = objects.iter().filter(|app| app.is(Kind::KUSTOMIZATION)).flat_map(|app| flux::upstream(app, &sources));
+    let (origins, mut urls): (Vec<_>, _) = (built.filter_map(flux::origin).collect(), BTreeSet::new());
+    for object in objects.iter().chain(&mapped) {
         if object.is(Kind::APPLICATION) {
             let in_git = argocd::sources(object).iter().filter(|source| !argocd::is_packaged(source));
             urls.extend(in_git.filter_map(|source| source.text("/repoURL")).map(String::from));
@@ -52,7 +56,7 @@ pub fn named_by(objects: &[Object]) -> BTreeSet<RepoUrl> {
             urls.extend(object.text("/spec/url").map(String::from));
         }
     }
-    urls.iter().filter(|url| !url.contains("{{")).filter_map(|url| RepoUrl::parse(url)).collect()
+    urls.iter().filter(|url| !url.contains("{{")).filter_map(|url| RepoUrl::parse(url)).chain(origins).collect()
 }
 
 fn in_scope(app: &Object, config: &Config) -> bool {

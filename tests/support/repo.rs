@@ -40,6 +40,12 @@ impl Repo {
         std::fs::write(file, content).unwrap();
     }
 
+    /// Stages a submodule at a commit. Its folder stays empty, as in a checkout without submodules.
+    pub fn link(&self, path: &str, commit: &str) {
+        std::fs::create_dir_all(self.path().join(path)).unwrap();
+        self.git(&["update-index", "--add", "--cacheinfo", &format!("160000,{commit},{path}")]);
+    }
+
     pub fn read(&self, path: &str) -> String {
         std::fs::read_to_string(self.path().join(path)).unwrap()
     }

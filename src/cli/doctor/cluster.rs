@@ -40,6 +40,7 @@ pub async fn check(opened: Result<Cluster, cluster::Error>, to_serve: bool, apps
             let fix = "Correct what it names, then run `trueup doctor` again.";
             checks.extend(seen.problems.iter().map(|problem| Area::Cluster.failure(problem, fix)));
             checks.push(contents(&cluster, &seen));
+            checks.extend(traces(&cluster, &seen));
         }
         checks.push(identity(&cluster, &seen));
         apps.add(&cluster, &seen);
@@ -173,6 +174,43 @@ fn contents(cluster: &Cluster, seen: &Observation) -> Check {
             "Name the apps' namespaces in `cluster.app_namespaces`, or their cluster in `cluster.hub`.",
         ),
         _ => Area::Cluster.ok(message),
+    }
+}
+
+/// Follows the first workload that can be followed to its app. A cluster where none can gets no reverts at all.
+fn traces(cluster: &Cluster, seen: &Observation) -> Option<Check> {
+    let (objects, config) = (&seen.objects, cluster.config());
+    let subjects = detect::subjects(objects, config);
+    let traced = subjects.iter().filter_map(|subject| {
+        let release = objects.get(&subject.workload).filter(|it| it.is(Kind::HELM_RELEASE));
+        let declared = release.or(subject.declared.as_ref().ok()?.first())?;
+        let app = release.map_or_else(|| trace::owner(objects, declared, config), |it| Ok(Some(it.clone())));
+        Some((declared, app))
+    });
+    let (mut problem, mut any) = (None, false);
+    for (declared, app) in traced {
+        any = true;
+        match app {
+            Ok(Some(app)) => {
+                let repositories = trace::named_by(&trace::lineage(objects, declared, config), config);
+                let mut message = format!("traces {} to {}", code(declared.reference()), code(app.reference()));
+                message.extend((!repositories.is_empty()).then(|| format!(" and {}", list(repositories))));
+                let is_remote = config.cluster.hub.is_some() && app.is(Kind::APPLICATION);
+                message.extend(
+                    is_remote.then(|| format!("; the hub calls this cluster {}", code(trace::destination(&app)))),
+                );
+                return Some(Area::Cluster.ok(message));
+            }
+            Ok(None) => {}
+            Err(refusal) => problem = problem.or(Some(refusal)),
+        }
+    }
+    let none = format!("no workload of {} can be traced to an app", code(&seen.identity));
+    match problem {
+        Some(refusal) => Some(Area::Cluster.failure(format!("{none}: {}", refusal.reason), refusal.next_step)),
+        None => {
+            any.then(|| Area::Cluster.warning(none, "If Argo CD manages them from another cluster, set `cluster.hub`."))
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::forge::Error;
 use crate::forge::api::escape_path;
 use crate::forge::rest::Repository;
 use crate::git::{self, Change};
-use crate::model::CommitId;
+use crate::model::{CommitId, linked_commit};
 
 #[derive(Deserialize)]
 struct Object {
@@ -57,13 +57,16 @@ async fn commit(at: &Repository<'_>, change: &Change) -> Result<CommitId, Error>
     };
     let mut entries = Vec::new();
     for (file, mode) in &change.files {
+        let is_submodule = *mode == u32::from(git2::FileMode::Commit);
         let blob = match &file.after {
+            Some(link) if is_submodule => linked_commit(link).map(|commit| commit.0),
             Some(content) => Some(
                 create("/git/blobs", json!({"content": BASE64_STANDARD.encode(content), "encoding": "base64"})).await?,
             ),
             None => None,
         };
-        entries.push(json!({"path": file.path, "mode": format!("{mode:o}"), "type": "blob", "sha": blob}));
+        let kind = if is_submodule { "commit" } else { "blob" };
+        entries.push(json!({"path": file.path, "mode": format!("{mode:o}"), "type": kind, "sha": blob}));
     }
     let tree = create("/git/trees", json!({"base_tree": change.base_tree.to_string(), "tree": entries})).await?;
     if tree != change.tree.to_string() {

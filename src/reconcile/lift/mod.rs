@@ -186,7 +186,8 @@ impl Lifter<'_> {
     async fn digest(&self, watched: &Watched<'_>, revisions: &BTreeSet<Revision>) -> Result<String> {
         let objects = &self.readings[watched.cluster].seen.objects;
         let parts = objects.get(&watched.pin.app).map(|app| trace::with_sources(objects, app));
-        let (mut others, revisions) = (trace::named_by(&parts.unwrap_or_default()), revisions.clone());
+        let config = self.readings[watched.cluster].cluster.config();
+        let (mut others, revisions) = (trace::named_by(&parts.unwrap_or_default(), config), revisions.clone());
         others.remove(self.repo);
         let commits = self.in_git(move |git, repo| {
             let others: Vec<_> = others.iter().map(|other| git.listed(other, &revisions).ok()).collect();

@@ -179,7 +179,10 @@ impl<'a> Auditor<'a> {
             // Helm may run an older chart of a range, which no commit shows.
             if let Found::NotInGit(_, wishes) = pods.find(head)? {
                 let refusal = diagnose::not_in_git(head, app, &object, &wishes)?;
-                if !(refusal.code == Code::NotInGit && self.is_release() && declared.is_some()) {
+                if !(matches!(refusal.code, Code::NotInGit | Code::RenderDiffers)
+                    && self.is_release()
+                    && declared.is_some())
+                {
                     return Err(refusal);
                 }
             }
@@ -208,6 +211,7 @@ impl<'a> Auditor<'a> {
             && let Some(lines) = versions::find(self, &image)?
         {
             audited.lines = lines;
+            audited.warnings.extend(release::mismatch::warning(head, app, &object, &[])?);
             return Ok(Way::Pin);
         }
         Err(diagnose::no_edit(head, app, &wishes)?)

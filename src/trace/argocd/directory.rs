@@ -1,9 +1,8 @@
-//! A source of plain manifests. It needs no tool.
+//! A source of plain manifests. Only its jsonnet files need a tool.
 
-use super::Located;
-use crate::model::text::code;
+use super::{Located, jsonnet};
 use crate::model::{EntryKind, Json, Object, Refusal, file_name};
-use crate::trace::failure::{invalid_yaml, needs_command};
+use crate::trace::failure::invalid_yaml;
 use crate::trace::output;
 use crate::trace::plan::Source;
 use crate::trace::read::{Reader, Star, below, glob};
@@ -22,7 +21,7 @@ pub fn source(reader: &Reader, source: &Located) -> Result<Source, Refusal> {
             && include.as_ref().is_none_or(|include| include.is_match(path))
             && !exclude.as_ref().is_some_and(|exclude| exclude.is_match(path))
     };
-    let mut objects = Vec::new();
+    let (mut objects, mut programs) = (Vec::new(), Vec::new());
     for (path, kind) in reader.walk(files, directory, &|_| spec.flag("/directory/recurse"))? {
         if kind == EntryKind::Directory || !wanted(below(&path, directory)) {
             continue;
@@ -33,7 +32,8 @@ pub fn source(reader: &Reader, source: &Located) -> Result<Source, Refusal> {
             continue;
         }
         if path.ends_with(".jsonnet") {
-            return Err(needs_command(format!("{} is jsonnet", code(&path))));
+            programs.push(path);
+            continue;
         }
         let resembles_manifest = ["apiVersion:", "kind:", "metadata:"].iter().all(|key| text.contains(key));
         match yaml::documents(&content) {
@@ -46,5 +46,6 @@ pub fn source(reader: &Reader, source: &Located) -> Result<Source, Refusal> {
             Err(_) => {}
         }
     }
-    Ok(Source::Directory(files.place(directory)?, objects))
+    let job = (!programs.is_empty()).then(|| jsonnet::job(reader, source, programs)).transpose()?;
+    Ok(Source::Directory(files.place(directory)?, objects, job))
 }

@@ -12,7 +12,7 @@ use crate::trace::failure::broken;
 use crate::trace::helm::{Chart, Input, Options, Parameter, Release, remote_chart, web_url};
 use crate::trace::plan::Source;
 use crate::trace::read::{Star, scalar, strings};
-use crate::trace::{Download, Files};
+use crate::trace::{Download, Files, capabilities};
 
 pub fn in_git(tracer: &Tracer, source: &Located) -> Result<Source, Refusal> {
     let paths = Paths { tracer, variables: &source.variables, chart: Some((&source.files, &source.directory)) };
@@ -58,7 +58,7 @@ impl<'a> Paths<'a> {
             include_crds: !block.flag("/skipCrds"),
             check_lock: true,
             skip_tests: block.flag("/skipTests"),
-            ..Options::new(name, namespace, block, self.tracer.context.config)
+            ..Options::new(name, namespace, &capabilities::for_argo_cd(block, self.tracer.context))
         })
     }
 

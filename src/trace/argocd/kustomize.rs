@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Located, Tracer};
 use crate::model::{Image, Json, Refusal, join};
+use crate::trace::capabilities;
 use crate::trace::kustomize::{Build, Kustomization};
 use crate::trace::output::{append, field, merge};
 use crate::trace::plan::Source;
@@ -51,7 +52,8 @@ pub fn source(tracer: &Tracer, source: &Located) -> Result<Source, Refusal> {
             append(content, "components", [component.into()]);
         }
     }
-    Ok(Source::Kustomize(Build::gather(tracer.reader, files, root, overrides, tracer.context)?, None))
+    let capabilities = capabilities::for_argo_cd(overrides, tracer.context);
+    Ok(Source::Kustomize(Build::gather(tracer.reader, files, root, &capabilities, tracer.context)?, None))
 }
 
 /// `[NAME=]IMAGE[:TAG][@DIGEST]` replaces the entry of that name, except the parts given as `*`. The list ends up sorted.

@@ -2,6 +2,7 @@
 
 mod directory;
 mod helm;
+mod jsonnet;
 mod kustomize;
 mod variables;
 
@@ -9,9 +10,10 @@ use serde_json::Value;
 
 use self::variables::Variables;
 use super::failure::{broken, needs_command, unsupported};
+use super::generated::{Address, Mapped};
 use super::plan::{Plan, Source};
 use super::read::{Reader, document, repository, require_directory, scalar, strings};
-use super::{Context, Files, command, is_range};
+use super::{Context, Files, capabilities, command, is_range};
 use crate::config::RenderCommand;
 use crate::model::text::{code, list};
 use crate::model::{Json, Object, Refusal, Revision, join};
@@ -50,6 +52,17 @@ fn open_source<'a>(source: &Value, context: &Context<'a>) -> Result<Files<'a>, R
 }
 
 pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
+    plan_with(app, context, &|source| Mapped::plan(app, Address::of_argo_cd(source), context))
+}
+
+/// Without following `render.generated`.
+pub fn plan_as_written(app: &Object, context: &Context) -> Result<Plan, Refusal> {
+    plan_with(app, context, &|_| Ok(None))
+}
+
+type Mapping<'a> = &'a dyn Fn(&Value) -> Result<Option<Mapped>, Refusal>;
+
+fn plan_with(app: &Object, context: &Context, mapped: Mapping) -> Result<Plan, Refusal> {
     let (reader, all) = (Reader::default(), sources(app));
     if all.is_empty() {
         return Err(broken(format!("{} has no source", code(app.reference()))));
@@ -57,7 +70,9 @@ pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
     let tracer = Tracer { app, context, reader: &reader };
     let mut planned = Vec::new();
     for (index, source) in all.iter().enumerate() {
-        if is_packaged(source) {
+        if let Some(mapped) = mapped(source)? {
+            planned.push(Source::Generated(mapped, None));
+        } else if is_packaged(source) {
             planned.push(helm::packaged(&tracer, source)?);
         } else if source.text("/path").is_some()
             || (app.items("/spec/sources").is_empty() && source.text("/ref").is_none())
@@ -156,7 +171,10 @@ impl<'a> Tracer<'a> {
     fn command(&self, source: &Located, command: &RenderCommand) -> Result<Source, Refusal> {
         let libraries: Vec<_> =
             strings(source.spec.at("/directory/jsonnet/libs")).map(|path| format!("/{path}")).collect();
-        let environment = source.variables.for_command(&source.spec);
+        let mut environment = source.variables.for_command(&source.spec);
+        let cluster = capabilities::for_argo_cd(&Value::Null, self.context);
+        environment.insert("KUBE_VERSION".into(), scalar(&cluster["kubeVersion"]));
+        environment.insert("KUBE_API_VERSIONS".into(), strings(&cluster["apiVersions"]).collect::<Vec<_>>().join(","));
         command::source(self.reader, &source.files, &source.directory, command, &libraries, environment)
     }
 }

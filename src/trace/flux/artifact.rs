@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::source;
+use super::{pushed, source};
 use crate::model::text::code;
 use crate::model::{EntryKind, Json, Kind, Object, Refusal, Revision, file_name, join};
 use crate::trace::failure::{broken, too_large, unsupported};
@@ -13,11 +13,12 @@ use crate::trace::{Context, Files};
 const MOST_REPOSITORIES: usize = 32;
 const MOST_PARTS: usize = 1000;
 
-/// `source` is the GitRepository or the ArtifactGenerator that `app` reads.
+/// `source` is the GitRepository, the OCIRepository or the ArtifactGenerator that `app` reads.
 pub fn open<'a>(reader: &Reader, app: &Object, source: &Object, context: &Context<'a>) -> Result<Files<'a>, Refusal> {
     let mut opener = Opener { reader, context, opened: 0 };
     match source::source_of(app).filter(|_| source.is(Kind::ARTIFACT_GENERATOR)) {
         Some(artifact) => opener.generated(source, &artifact.name),
+        None if source.is(Kind::OCI_REPOSITORY) => pushed::open(app, source, context),
         None => opener.repository(source),
     }
 }
@@ -36,6 +37,9 @@ impl<'a> Opener<'a, '_> {
             return Err(too_large(format!("the source joins more than {MOST_REPOSITORIES} repositories at {name}")));
         }
         let mut files = self.context.open(&repository(source.at("/spec/url"))?, &revision(source.at("/spec/ref")))?;
+        if !source.flag("/spec/recurseSubmodules") {
+            files = files.without_submodules();
+        }
         for (entry, reference) in source.items("/spec/include").iter().zip(source::parts(source)) {
             let included = self.repository(&source::require(source, &reference, self.context)?)?;
             let to = entry.text("/toPath").unwrap_or(&reference.name);

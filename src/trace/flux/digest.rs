@@ -8,6 +8,7 @@ use serde_json::{Number, Value};
 use sha2::{Digest, Sha256};
 
 const WIDTH: usize = 80;
+const LONGEST_KEY: usize = 128;
 
 /// Text that would be read back as something else.
 static NOT_A_STRING: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -66,12 +67,22 @@ impl Printer {
             if index > 0 {
                 self.start_line(indent);
             }
-            key.into_iter().for_each(|key| self.string(key, None));
+            // A long key gets a line of its own, and its value is then laid out as a list's item is.
+            let is_short = key.is_some_and(|key| key.len() <= LONGEST_KEY && !key.contains(is_break));
+            match key {
+                Some(key) if is_short => self.string(key, None),
+                Some(key) => {
+                    self.write("? ");
+                    self.string(key, Some(indent + 2));
+                    self.start_line(indent);
+                }
+                None => {}
+            }
             self.write(if key.is_some() { ":" } else { "-" });
             let nested = value.as_object().is_some_and(|map| !map.is_empty())
                 || value.as_array().is_some_and(|list| !list.is_empty());
-            let inner = if key.is_some() && value.is_array() { indent } else { indent + 2 };
-            if nested && key.is_some() {
+            let inner = if is_short && value.is_array() { indent } else { indent + 2 };
+            if nested && is_short {
                 self.start_line(inner)
             } else {
                 self.write(" ")
@@ -85,7 +96,7 @@ impl Printer {
         }
     }
 
-    /// A key has no `indent`, and never folds.
+    /// A short key has no `indent`, and never folds.
     fn string(&mut self, text: &str, indent: Option<usize>) {
         let special = text.chars().any(|c| !is_printable(c)) || text.contains(" \n");
         match indent {
@@ -132,6 +143,10 @@ impl Printer {
     }
 }
 
+fn is_break(character: char) -> bool {
+    matches!(character, '\n' | '\r' | '\u{85}' | '\u{2028}' | '\u{2029}')
+}
+
 fn is_printable(character: char) -> bool {
     matches!(character, '\n' | ' '..='~' | '\u{a0}'..='\u{d7ff}' | '\u{e000}'..='\u{fffd}') && character != '\u{feff}'
 }
@@ -162,14 +177,15 @@ fn needs_quotes(text: &str) -> bool {
         || text.contains(" #")
 }
 
+/// Helm reads every number as a float, and a whole one is printed as the integer that this float is.
 fn go_number(number: &Number) -> String {
-    let Some(float) = number.as_f64().filter(|_| number.is_f64()) else { return number.to_string() };
+    let float = number.as_f64().unwrap_or_default();
+    if float.fract() == 0.0 && (i64::MIN as f64..u64::MAX as f64).contains(&float) {
+        return (float as i128).to_string();
+    }
     let scientific = format!("{float:e}");
-    let parts = scientific.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?)));
-    match parts {
-        Some((digits, exponent)) if !(-4..6).contains(&exponent) && (float.fract() != 0.0 || exponent > 18) => {
-            format!("{digits}e{exponent:+03}")
-        }
+    match scientific.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+        Some((digits, exponent)) if !(-4..6).contains(&exponent) => format!("{digits}e{exponent:+03}"),
         _ => float.to_string(),
     }
 }

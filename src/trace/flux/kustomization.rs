@@ -4,20 +4,37 @@ use serde_json::{Value, json};
 
 use super::ignore::{DEFAULTS, Ignore};
 use super::{Variables, artifact, source};
+use crate::model::text::code;
 use crate::model::{EntryKind, Json, Kind, Object, Refusal, join};
-use crate::trace::kustomize::{Build, Kustomization, file_in};
+use crate::trace::failure::unsupported;
+use crate::trace::generated::{Address, Mapped};
+use crate::trace::kustomize::{Build, Kustomization, file_in, transform};
 use crate::trace::output::{append, field};
 use crate::trace::plan::{Plan, Source};
 use crate::trace::read::{Reader, below, require_directory, strings};
-use crate::trace::{Context, Files};
+use crate::trace::{Context, Files, Renderer};
 
 pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
     let reader = Reader::default();
-    let source = source::find(app, &[Kind::GIT_REPOSITORY, Kind::ARTIFACT_GENERATOR], context)?;
-    let build = build(&reader, app, &source, context)?;
+    let source = source::find(app, &[Kind::GIT_REPOSITORY, Kind::OCI_REPOSITORY, Kind::ARTIFACT_GENERATOR], context)?;
+    let planned = match Mapped::plan(app, Address::of_flux(app, &source), context)? {
+        Some(mapped) if !app.items("/spec/components").is_empty() => {
+            return Err(unsupported(format!(
+                "{} adds components to the generated {}",
+                code(app.reference()),
+                code(mapped.name)
+            )));
+        }
+        Some(mapped) => {
+            let mut fields = json!({});
+            lay_over(&mut fields, app.at("/spec"));
+            Source::Generated(mapped, Some(Overrides { fields, variables: Variables::of(&reader, app, context)? }))
+        }
+        None => Source::Kustomize(build(&reader, app, &source, context)?, Variables::of(&reader, app, context)?),
+    };
     Ok(Plan {
         app: app.reference(),
-        sources: vec![Source::Kustomize(build, Variables::of(&reader, app, context)?)],
+        sources: vec![planned],
         namespace: app.text("/spec/targetNamespace").unwrap_or(app.namespace()).into(),
         metadata: app.at("/spec/commonMetadata").clone(),
         opaque: reader.into_opaque(),
@@ -33,6 +50,19 @@ fn build(reader: &Reader, app: &Object, repository: &Object, context: &Context) 
         None => generate(reader, &files, &directory, repository)?,
     };
     let content = &mut root.content;
+    lay_over(content, spec);
+    for component in strings(&spec["components"]) {
+        if !spec.flag("/ignoreMissingComponents") || files.kind(&join(&directory, component)?)?.is_some() {
+            append(content, "components", [component.into()]);
+        }
+    }
+    if !spec.items("/buildMetadata").is_empty() {
+        content["buildMetadata"] = spec["buildMetadata"].clone();
+    }
+    Build::gather(reader, &files, root, &Value::Null, context)
+}
+
+fn lay_over(content: &mut Value, spec: &Value) {
     for (from, to) in [("/targetNamespace", "namespace"), ("/namePrefix", "namePrefix"), ("/nameSuffix", "nameSuffix")]
     {
         if let Some(value) = spec.text(from) {
@@ -40,16 +70,21 @@ fn build(reader: &Reader, app: &Object, repository: &Object, context: &Context) 
         }
     }
     append(content, "patches", patches(spec));
-    for component in strings(&spec["components"]) {
-        if !spec.flag("/ignoreMissingComponents") || files.kind(&join(&directory, component)?)?.is_some() {
-            append(content, "components", [component.into()]);
-        }
-    }
     spec.items("/images").iter().for_each(|image| set_image(content, image));
-    if !spec.items("/buildMetadata").is_empty() {
-        content["buildMetadata"] = spec["buildMetadata"].clone();
+}
+
+/// What a Kustomization does to manifests that trueup has generated in place of a pipeline.
+#[derive(Debug, Clone)]
+pub struct Overrides {
+    fields: Value,
+    variables: Option<Variables>,
+}
+
+impl Overrides {
+    pub fn apply(&self, objects: &[Object], renderer: &dyn Renderer) -> Result<Vec<Object>, Refusal> {
+        let built = renderer.run(&transform(objects, &self.fields))?;
+        self.variables.as_ref().map_or_else(|| built.objects(), |variables| variables.apply(&built.text))
     }
-    Build::gather(reader, &files, root, &Value::Null, context)
 }
 
 /// Those of a Kustomization or a post-renderer. The beta APIs have two more lists, of objects in place of text.

@@ -1,6 +1,6 @@
 //! A HelmRelease: its chart, its release name and its post-renderers.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{artifact, kustomization, source, values};
@@ -10,7 +10,7 @@ use crate::trace::failure::unsupported;
 use crate::trace::helm::{Chart, Input, Options, Release, remote_chart};
 use crate::trace::plan::{Plan, Source};
 use crate::trace::read::{Reader, scalar, strings};
-use crate::trace::{Context, Renderer, kustomize};
+use crate::trace::{Context, Renderer, capabilities, kustomize};
 
 pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
     let reader = Reader::default();
@@ -20,7 +20,7 @@ pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
         include_crds: app.text("/spec/install/crds") != Some("Skip"),
         skip_tests: true,
         has_hidden_values: app.items("/spec/valuesFrom").iter().any(|entry| entry["kind"] == "Secret"),
-        ..Options::new(&release_name(app), namespace, &Value::Null, context.config)
+        ..Options::new(&release_name(app), namespace, &capabilities::for_flux(context))
     };
     let chart = chart(&reader, app, &mut options, context)?;
     let steps = app.items("/spec/postRenderers").iter().map(|step| step["kustomize"].clone()).collect();
@@ -105,7 +105,10 @@ impl PostRenderers {
             |object: &Object| object.annotation("helm.sh/hook").is_none() || (self.hooks && is_unique(object));
         let (mut seen, mut all): (Vec<_>, Vec<_>) = objects.iter().cloned().partition(is_seen);
         for step in &self.steps {
-            let job = kustomize::transform(&seen, &kustomization::patches(step), step.items("/images"));
+            let job = kustomize::transform(
+                &seen,
+                &json!({"patches": kustomization::patches(step), "images": step["images"]}),
+            );
             seen = renderer.run(&job)?.objects()?;
         }
         all.extend(seen);

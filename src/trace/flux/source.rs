@@ -72,7 +72,8 @@ pub fn reads_indirectly(app: &Object, repo: &RepoUrl, cluster: &Objects) -> bool
         next += 1;
     }
     let mut urls = sources.iter().filter_map(|source| RepoUrl::parse(source.text("/spec/url")?));
-    sources.len() > 1 && urls.any(|url| url == *repo)
+    let is_pushed = app.is(Kind::KUSTOMIZATION) && sources.iter().any(|it| super::origin(it).as_ref() == Some(repo));
+    is_pushed || (sources.len() > 1 && urls.any(|url| url == *repo))
 }
 
 /// The app's source, which must be of one of these kinds.

@@ -1,6 +1,6 @@
 //! `postBuild` substitution. It works on the text of each built resource, so a value can change its type.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use regex::Regex;
 
@@ -40,6 +40,17 @@ impl Variables {
 
     /// `built` is kustomize's output, which quotes exactly what Flux's own text does.
     pub fn apply(&self, built: &[u8]) -> Result<Vec<Object>, Refusal> {
+        self.substitute(built, &mut BTreeSet::new())
+    }
+
+    /// From 1.9 on, kustomize-controller fails on these unless told otherwise. Nothing shows its version, so
+    /// [`Self::apply`] makes them empty, as earlier ones do.
+    pub fn undefined(&self, built: &[u8]) -> Result<BTreeSet<String>, Refusal> {
+        let mut undefined = BTreeSet::new();
+        self.substitute(built, &mut undefined).map(|_| undefined)
+    }
+
+    fn substitute(&self, built: &[u8], undefined: &mut BTreeSet<String>) -> Result<Vec<Object>, Refusal> {
         let (mut objects, held) = (Vec::new(), Reader::default());
         for text in String::from_utf8_lossy(built).split("\n---\n").map(|text| format!("{text}\n")) {
             let written = output::parse("the rendered output", text.as_bytes())?;
@@ -48,7 +59,7 @@ impl Variables {
             match written.first() {
                 Some(object) if text.contains('$') && !disabled(object) => {
                     let name = format!("{} after substitution", object.reference());
-                    let (expanded, _) = self.expand(&text, &[], 0).map_err(|fault| fault.refusal(object))?;
+                    let (expanded, _) = self.expand(&text, &[], 0, undefined).map_err(|fault| fault.refusal(object))?;
                     let substituted = output::parse(&name, expanded.as_bytes())?;
                     held.hold(&name, substituted.iter().map(Object::value))?;
                     objects.extend(substituted);
@@ -63,7 +74,13 @@ impl Variables {
     }
 
     /// Expands up to one of `stops`, and returns the rest from there on.
-    fn expand<'a>(&self, mut text: &'a str, stops: &[char], depth: usize) -> Result<(String, &'a str), Fault> {
+    fn expand<'a>(
+        &self,
+        mut text: &'a str,
+        stops: &[char],
+        depth: usize,
+        undefined: &mut BTreeSet<String>,
+    ) -> Result<(String, &'a str), Fault> {
         let mut expanded = String::new();
         loop {
             let plain = text.find(|c| c == '$' || c == '\\' || stops.contains(&c)).unwrap_or(text.len());
@@ -73,7 +90,7 @@ impl Variables {
                 return Err(Fault::TooLarge);
             }
             let (piece, rest) = match text.as_bytes() {
-                [b'$', b'{', ..] => self.reference(text, depth + 1)?,
+                [b'$', b'{', ..] => self.reference(text, depth + 1, undefined)?,
                 [b'$', b'$', ..] => ("$".into(), &text[2..]),
                 [b'\\', b'/', ..] if stops.contains(&'/') => ("/".into(), &text[2..]),
                 [b'$' | b'\\', ..] => (text[..1].into(), &text[1..]),
@@ -85,7 +102,12 @@ impl Variables {
     }
 
     /// One `${…}` at the start of `text`.
-    fn reference<'a>(&self, text: &'a str, depth: usize) -> Result<(String, &'a str), Fault> {
+    fn reference<'a>(
+        &self,
+        text: &'a str,
+        depth: usize,
+        undefined: &mut BTreeSet<String>,
+    ) -> Result<(String, &'a str), Fault> {
         const OPERATORS: [&str; 19] =
             [":-", ":=", ":?", ":+", "=", ":", "^^", "^", ",,", ",", "##", "#", "%%", "%", "//", "/#", "/%", "/", ""];
         let (counted, inner) = text[2..].strip_prefix('#').map_or((false, &text[2..]), |inner| (true, inner));
@@ -97,14 +119,17 @@ impl Variables {
             _ if operator.starts_with('/') => '/',
             _ => '}',
         };
-        let (first, rest) = self.expand(&rest[operator.len()..], &[separator, '}'], depth)?;
+        let (first, rest) = self.expand(&rest[operator.len()..], &[separator, '}'], depth, undefined)?;
         let (second, rest) = match rest.strip_prefix(separator).filter(|_| separator != '}') {
-            Some(rest) => self.expand(rest, &['}'], depth)?,
+            Some(rest) => self.expand(rest, &['}'], depth, undefined)?,
             None => (String::new(), rest),
         };
         let well_formed = !name.is_empty() && (!operator.is_empty() || first.is_empty());
         let rest = rest.strip_prefix('}').filter(|_| well_formed).ok_or(Fault::Syntax)?;
         let has_default = OPERATORS[..5].contains(&operator);
+        if !has_default && !self.incomplete && !self.known.contains_key(name) {
+            undefined.insert(name.into());
+        }
         let value = match self.known.get(name) {
             None if self.incomplete && !has_default => text[..text.len() - rest.len()].into(),
             value => match value.map_or("", String::as_str) {
@@ -170,7 +195,7 @@ mod tests {
 
     fn expanded(text: &str, incomplete: bool) -> Option<String> {
         let known = BTreeMap::from([("tag".into(), "v1.4.0-rc".into()), ("empty".into(), String::new())]);
-        Variables { known, incomplete }.expand(text, &[], 0).ok().map(|(text, _)| text)
+        Variables { known, incomplete }.expand(text, &[], 0, &mut BTreeSet::new()).ok().map(|(text, _)| text)
     }
 
     #[test]

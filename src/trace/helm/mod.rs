@@ -20,9 +20,8 @@ use super::output::merge;
 use super::plan::diagnose;
 use super::read::{Reader, document, to_yaml};
 use super::{Download, Files, Job, Layout, Output, Renderer, Tool, Tree, mentions};
-use crate::config::Config;
 use crate::model::text::code;
-use crate::model::{Bytes, Code, Place, Refusal};
+use crate::model::{Bytes, Code, Json, Place, Refusal};
 
 /// Template functions whose result is random, follows the clock, or follows the order of a Go map.
 static UNSTEADY: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -105,15 +104,13 @@ pub struct Options {
 }
 
 impl Options {
-    /// Takes the capabilities from `kubeVersion` and `apiVersions` of a block, and otherwise from the configuration.
-    pub fn new(name: &str, namespace: &str, block: &Value, config: &Config) -> Self {
-        let own: Vec<_> = super::read::strings(&block["apiVersions"]).map(String::from).collect();
-        let kube_version = block["kubeVersion"].as_str().filter(|version| !version.is_empty());
+    /// `capabilities` may hold `kubeVersion` and `apiVersions`.
+    pub fn new(name: &str, namespace: &str, capabilities: &Value) -> Self {
         Self {
             name: name.into(),
             namespace: namespace.into(),
-            kube_version: kube_version.map(String::from).or(config.render.kube_version.clone()),
-            api_versions: if own.is_empty() { config.render.api_versions.clone() } else { own },
+            kube_version: capabilities.text("/kubeVersion").map(String::from),
+            api_versions: super::read::strings(&capabilities["apiVersions"]).map(String::from).collect(),
             ..Self::default()
         }
     }
@@ -159,6 +156,11 @@ impl Release {
             }
             _ => true,
         }
+    }
+
+    /// Whether its templates may match. Those that are yet to be downloaded may.
+    pub fn may_mention(&self, pattern: &str) -> bool {
+        self.chart.complete().zip(Regex::new(pattern).ok()).is_none_or(|(files, pattern)| mentions(files, &pattern))
     }
 
     pub fn run(&self, renderer: &dyn Renderer) -> Result<Arc<Output>, Refusal> {

@@ -57,7 +57,7 @@ impl Closure<'_> {
             include_crds: entry.flag("/includeCRDs"),
             skip_tests: entry.flag("/skipTests"),
             skip_hooks: entry.flag("/skipHooks"),
-            ..Options::new(release, namespace, &capabilities, self.context.config)
+            ..Options::new(release, namespace, &capabilities)
         };
         let file = entry.text("/valuesFile").map(|path| self.values(site, path)).transpose()?.flatten();
         let inline = Input::inline(&entry["valuesInline"]);

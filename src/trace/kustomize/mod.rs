@@ -20,9 +20,9 @@ use super::plan::diagnose;
 use super::read::{Reader, document, to_stream, to_yaml};
 use super::{Context, Download, Files, Job, Layout, Output, Renderer, Tool, Tree, helm};
 use crate::model::text::code;
-use crate::model::{EntryKind, Object, Refusal, join};
+use crate::model::{EntryKind, Json, Object, Refusal, join};
 
-const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+pub const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 /// The path of a directory's kustomization file.
 pub fn file_in(files: &Files, directory: &str) -> Result<Option<String>, Refusal> {
@@ -116,11 +116,14 @@ impl Build {
     }
 }
 
-/// Applies inline patches and image overrides to manifests.
-pub fn transform(manifests: &[Object], patches: &[Value], images: &[Value]) -> Job {
+/// Applies to manifests those fields of a kustomization that name no file.
+pub fn transform(manifests: &[Object], fields: &Value) -> Job {
     let inline = |patch: &Value| json!({"patch": patch["patch"], "target": patch["target"]});
-    let patches: Vec<_> = patches.iter().map(inline).collect();
-    let kustomization = json!({"resources": ["manifests.yaml"], "patches": patches, "images": images});
+    let patches: Vec<_> = fields.items("/patches").iter().map(inline).collect();
+    let mut kustomization = json!({"resources": ["manifests.yaml"], "patches": patches});
+    for key in ["images", "namespace", "namePrefix", "nameSuffix"].into_iter().filter(|key| !fields[key].is_null()) {
+        kustomization[key] = fields[key].clone();
+    }
     job(
         ".",
         Tree::from([("manifests.yaml".into(), to_stream(manifests)), (FILE_NAMES[0].into(), to_yaml(&kustomization))]),

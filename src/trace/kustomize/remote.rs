@@ -1,13 +1,10 @@
 //! Bases in other git repositories. They are read like any other checkout, so kustomize never runs git.
 
 use super::closure::{Site, is_web};
-use crate::config::Trust;
 use crate::model::text::code;
-use crate::model::{Code, Refusal, RepoUrl, Revision};
+use crate::model::{Refusal, RepoUrl, Revision};
+use crate::trace::hosts::{self, PUBLIC_FORGES};
 use crate::trace::{Context, Files};
-
-/// Git resolves names itself, so `*` in `allowed_hosts` covers only hosts that are known to be public.
-const PUBLIC_FORGES: [&str; 5] = ["github.com", "gitlab.com", "bitbucket.org", "codeberg.org", "dev.azure.com"];
 
 #[derive(Debug, PartialEq)]
 pub struct Base {
@@ -54,20 +51,8 @@ pub fn base(reference: &str) -> Option<Base> {
 
 impl Base {
     pub fn open<'a>(&self, site: &Site, context: &Context<'a>) -> Result<Files<'a>, Refusal> {
-        let (host, url, own) = (self.repo.host(), self.repo.url(), &site.files.at.repo);
-        let beside = host == own.host() && (url.port().is_none() || url.port() == own.url().port());
-        let allowed = match context.config.render.trust(host, url.port_or_known_default()) {
-            Trust::Listed => true,
-            Trust::IfPublic => beside || (PUBLIC_FORGES.contains(&host) && url.port().is_none()),
-            Trust::None => beside,
-        };
-        if !allowed {
-            return Err(Refusal::new(
-                Code::UnsafeSource,
-                format!("{} has a remote base on {}, which is not an allowed host", code(site.name), code(host)),
-                "If you trust that host, add it to `render.allowed_hosts` in trueup's configuration.",
-            ));
-        }
+        let what = format!("{} has a remote base", code(site.name));
+        hosts::admit(&context.config.render, &site.files.at.repo, &self.repo, &what)?;
         context.open(&self.repo, &self.revision)
     }
 }

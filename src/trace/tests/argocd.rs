@@ -97,13 +97,13 @@ fn command(name: &str, discover: Option<&str>, script: &str) -> RenderCommand {
 }
 
 #[test]
-fn plugins_and_jsonnet_are_refused_until_the_operator_gives_a_command() {
+fn plugins_are_refused_until_the_operator_gives_a_command_which_may_claim_jsonnet_too() {
     let mut lab =
         Lab::new(&[("app/main.jsonnet", "[]"), ("lib/a.json", r#"[{"kind": "A", "metadata": {"name": "lib"}}]"#)]);
     let jsonnet = lab.app("path: app, directory: {jsonnet: {libs: [lib]}}");
     let mut claimed = lab.app("path: lib");
     claimed.value_mut()["status"] = json!({"sourceType": "Plugin"});
-    for app in [&jsonnet, &claimed, &lab.app("path: lib, plugin: {name: vault}"), &lab.app("path: lib, plugin: {}")] {
+    for app in [&claimed, &lab.app("path: lib, plugin: {name: vault}"), &lab.app("path: lib, plugin: {}")] {
         assert!(lab.refuses(app, Code::UnsupportedSource, "").next_step.contains("render.commands"));
     }
     lab.config.render.commands.push(command("jsonnet", Some("*.jsonnet"), "cat ../lib/a.json"));

@@ -256,6 +256,14 @@ fn the_config_digest_hashes_what_go_prints() {
         (0..1500).map(|n| json!({"a": text(4), "b": [{"c": text(40)}, [text(n % 30 + 1)]], "z": 1})).collect();
     cases.extend((0..300).map(|_| json!({"a": [text(90).replace(['\n', '\t', '\r', '🚀'], " ")], "z": 1})));
     cases.push(json!({"a": {}, "b": [], "c": null, "d": [1.5, 2.0, 1234567.5, 0.00001, 12345678, -3, true], "on": {"8080": "1.10"}}));
+    cases.push(json!({"a": [1e-7, 2.5e7, 12345678901234567_u64, 1e21, -0.5]}));
+    // A key that is long, or has several lines, is laid out apart from its value.
+    let values = [json!("a b"), json!([1, [2]]), json!({"a": {"b": 1}, "c": [1]}), json!([]), json!("a\nb\n")];
+    let keys = ["k".repeat(128), "k".repeat(129), "é".repeat(65), "a word ".repeat(20), "two\nlines".into()];
+    cases.extend(
+        keys.iter()
+            .flat_map(|key| values.iter().map(move |value| json!({"a": [{key: value}], "b": {key: value}, "z": 1}))),
+    );
     let template = "kind: Probe\ngiven:\n{{- range .Files.Get \"cases.json\" | fromJsonArray }}\n- {{ toYaml . | b64enc }}\n{{- end }}";
     let lab = Lab::new(&CHART)
         .with(&[("chart/templates/probe.yaml", template), ("chart/cases.json", &json!(cases).to_string())]);

@@ -7,9 +7,12 @@ use std::sync::{Once, OnceLock};
 
 use serde_json::{Value, json};
 
-use super::gitops::{App, Play, cluster, deployment, given, job, login, service, workload};
+use super::gitops::{App, Around, Pipeline, Play, cluster, deployment, given, job, login, service, with_url, workload};
+use super::oracle;
 use super::stage::Stage;
-use crate::support::cluster::objects::{FAILED, PATH, RUNNING, object};
+use crate::support::cluster::objects::{FAILED, PATH, RUNNING, merge, object};
+use crate::support::cluster::{Kube, path};
+use crate::support::forge::Forge;
 use crate::support::tools::{self, free_port};
 
 /// Its pods run, and a person rolls it back all the same.
@@ -17,13 +20,20 @@ const UNWANTED: &str = "reg.example/cart:1.4.1";
 const HOOK: &str = "argocd.argoproj.io/hook: PreSync";
 
 /// Starts Argo CD once, and gives the port of its API.
-fn argo_cd(program: &Path) -> u16 {
+pub fn start(program: &Path) -> u16 {
     static PORT: OnceLock<u16> = OnceLock::new();
     *PORT.get_or_init(|| {
         let (kube, bin) = (cluster(), cluster().home().join("argocd"));
         std::fs::create_dir(&bin).unwrap();
         // The program takes its role from its name.
-        for name in ["argocd", "argocd-server", "argocd-repo-server", "argocd-application-controller"] {
+        for name in [
+            "argocd",
+            "argocd-server",
+            "argocd-repo-server",
+            "argocd-commit-server",
+            "argocd-application-controller",
+            "argocd-applicationset-controller",
+        ] {
             symlink(program, bin.join(name)).unwrap();
         }
         // Argo CD asks this script for each commit's signature, and no commit here has one.
@@ -34,8 +44,10 @@ fn argo_cd(program: &Path) -> u16 {
         let mut secret = object("v1", "Secret", "argocd", "argocd-secret", own.clone());
         secret["stringData"] = json!({"server.secretkey": "only-on-loopback"});
         let anything = json!({"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}]});
+        let mut settings = object("v1", "ConfigMap", "argocd", "argocd-cm", own.clone());
+        settings["data"] = json!({"kustomize.buildOptions": "--enable-helm --load-restrictor LoadRestrictionsNone"});
         kube.create_all(&[
-            object("v1", "ConfigMap", "argocd", "argocd-cm", own.clone()),
+            settings,
             object("v1", "ConfigMap", "argocd", "argocd-rbac-cm", own),
             secret,
             object("argoproj.io/v1alpha1", "AppProject", "argocd", "default", json!({"spec": anything})),
@@ -51,68 +63,139 @@ fn argo_cd(program: &Path) -> u16 {
             std::fs::create_dir(bin.join(name)).unwrap();
             variables.push((name, bin.join(name).display().to_string()));
         }
-        let [redis, repos, api] = [(); 3].map(|()| free_port());
+        let [redis, repos, api, commits] = [(); 4].map(|()| free_port());
         let flags = format!("--bind\n127.0.0.1\n--port\n{redis}\n--dir\n{}", bin.display());
         kube.run_beside("redis-server".as_ref(), &flags, &[]);
         let client = format!("--repo-server=127.0.0.1:{repos}");
         for (name, own) in [
             ("argocd-repo-server", format!("--address=127.0.0.1\n--port={repos}")),
             ("argocd-server", format!("--address=127.0.0.1\n--port={api}\n--insecure\n--disable-auth\n{client}")),
-            ("argocd-application-controller", client),
+            (
+                "argocd-application-controller",
+                format!("{client}\n--hydrator-enabled\n--commit-server=127.0.0.1:{commits}"),
+            ),
         ] {
             let flags = format!("--redis=127.0.0.1:{redis}\n--metrics-port={}\n{own}", free_port());
             kube.run_beside(&bin.join(name), &flags, &variables);
             let port = if name == "argocd-repo-server" { repos } else { api };
             tools::until(name, || std::net::TcpStream::connect(("127.0.0.1", port)).ok());
         }
+        let flags = format!("--address=127.0.0.1\n--port={commits}\n--metrics-port={}", free_port());
+        kube.run_beside(&bin.join("argocd-commit-server"), &flags, &variables);
+        let addresses =
+            ["metrics", "probe", "webhook"].map(|name| format!("\n--{name}-addr=127.0.0.1:{}", free_port()));
+        let flags = format!("--argocd-repo-server=127.0.0.1:{repos}{}", addresses.concat());
+        kube.run_beside(&bin.join("argocd-applicationset-controller"), &flags, &variables);
         api
     })
 }
 
-struct Application {
-    object: Value,
+/// Lets Argo CD read every repository of a forge, and its hydrator write to them.
+pub fn trust(forge: &Forge, name: &str) {
+    for kind in ["repo-creds", "repo-write-creds"] {
+        let mut secret = login(forge, "argocd", &format!("{name}-{kind}"));
+        secret["metadata"]["labels"] = json!({"argocd.argoproj.io/secret-type": kind});
+        cluster().create(&secret);
+    }
+}
+
+/// How an app differs from one that syncs `prod` to Argo CD's own cluster.
+pub struct Setup {
+    /// A patch to its spec.
+    pub spec: Value,
+    /// Makes the Application or the ApplicationSet that declares it.
+    pub parent: Option<fn(&Stage, &Value) -> Value>,
+    pub cluster: fn() -> &'static Kube,
+    pub pipeline: Option<Pipeline>,
+    pub submodule: Option<fn() -> String>,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self { spec: json!({}), parent: None, cluster, pipeline: None, submodule: None }
+    }
+}
+
+pub struct Application {
+    pub object: Value,
+    parent: Option<Value>,
     program: PathBuf,
     port: u16,
 }
 
 impl App for Application {
     fn refresh(&self, stage: &Stage) {
-        stage.kube.patch(&self.object, json!({"metadata": {"annotations": {"argocd.argoproj.io/refresh": "normal"}}}));
+        for app in self.objects(stage).iter().rev() {
+            let asks =
+                json!({"argocd.argoproj.io/refresh": "normal", "argocd.argoproj.io/application-set-refresh": "true"});
+            cluster().patch(app, json!({"metadata": {"annotations": asks}}));
+        }
     }
 
-    fn is_healthy_on(&self, stage: &Stage, commit: &str) -> bool {
-        let status = stage.kube.get(&self.object)["status"].take();
-        (&status["sync"]["revision"], &status["sync"]["status"]) == (&json!(commit), &json!("Synced"))
+    fn is_healthy_on(&self, _: &Stage, commit: &str) -> bool {
+        let status = cluster().call("GET", &path(&self.object), &Value::Null).1["status"].take();
+        let (sync, hydrated) = (&status["sync"], &status["sourceHydrator"]["lastSuccessfulOperation"]);
+        let wanted = if hydrated["drySHA"] == commit { hydrated["hydratedSHA"].clone() } else { commit.into() };
+        (sync["revision"] == wanted || sync["revisions"][0] == wanted)
+            && sync["status"] == "Synced"
             && status["health"]["status"] == "Healthy"
             && matches!(status["operationState"]["phase"].as_str(), Some("Succeeded" | "Failed"))
     }
 
     fn objects(&self, _: &Stage) -> Vec<Value> {
-        vec![self.object.clone()]
+        [&self.object].into_iter().chain(&self.parent).cloned().collect()
+    }
+
+    fn compare(&self, app: &Value, ours: &dyn Fn() -> Vec<Value>) -> Option<Vec<String>> {
+        Some(oracle::against_argo_cd(app, &ours(), &oracle::manifests_in_argo_cd(self.port, app).unwrap()))
     }
 }
 
 impl Play<Application> {
-    /// An app with auto-sync, which gives up on a failed sync at once.
     fn new(namespace: &'static str, files: &[(&str, &str)]) -> Option<Self> {
+        Self::with(namespace, files, Setup::default())
+    }
+
+    /// An app with auto-sync, which gives up on a failed sync at once.
+    fn with(namespace: &'static str, files: &[(&str, &str)], setup: Setup) -> Option<Self> {
         let program = given("TRUEUP_TEST_ARGOCD", "the program argocd")?;
         tools::available(&["redis-server"]).then_some(())?;
-        Self::start(namespace, files, |stage| {
-            let (port, mut secret) = (argo_cd(&program), login(stage, "argocd"));
-            secret["metadata"]["labels"] = json!({"argocd.argoproj.io/secret-type": "repository"});
-            let spec = json!({
+        let Setup { spec: patch, parent, cluster: destination, pipeline, submodule } = setup;
+        Self::start(namespace, files, Around { cluster: destination, pipeline, submodule }, |stage| {
+            let port = start(&program);
+            trust(&stage.forge, namespace);
+            if let Some(name) = patch["destination"]["name"].as_str() {
+                let data =
+                    json!({"name": name, "server": stage.kube.url, "config": stage.kube.as_destination().to_string()});
+                let labels = json!({"argocd.argoproj.io/secret-type": "cluster"});
+                cluster().create(&object(
+                    "v1",
+                    "Secret",
+                    "argocd",
+                    name,
+                    json!({"metadata": {"labels": labels}, "stringData": data}),
+                ));
+            }
+            let mut spec = json!({
                 "project": "default",
                 "source": {"repoURL": stage.repo.url, "path": "prod", "targetRevision": "main"},
                 "destination": {"server": "https://kubernetes.default.svc", "namespace": namespace},
                 "syncPolicy": {"automated": {}, "retry": {"limit": 0}},
             });
+            merge(&mut spec, with_url(stage, &patch));
             let object = object("argoproj.io/v1alpha1", "Application", "argocd", namespace, json!({"spec": spec}));
-            stage.kube.create_all(&[secret, object.clone()]);
-            Application { object, program, port }
+            let parent = parent.map(|parent| parent(stage, &object));
+            cluster().create(parent.as_ref().unwrap_or(&object));
+            Application { object, parent, program, port }
         })
     }
 
     fn with_rollouts(namespace: &'static str, files: &[(&str, &str)]) -> Option<Self> {
+        Self::laid_out(namespace, files, Setup::default())
+    }
+
+    /// With Argo Rollouts running.
+    pub fn laid_out(namespace: &'static str, files: &[(&str, &str)], setup: Setup) -> Option<Self> {
         static STARTED: Once = Once::new();
         let program = given("TRUEUP_TEST_ROLLOUTS_CONTROLLER", "the controller's program")?;
         given("TRUEUP_TEST_ARGOCD", "the program argocd")?;
@@ -122,7 +205,7 @@ impl Play<Application> {
             let variables = [("KUBECONFIG", kubeconfig), ("POD_NAMESPACE", "argo-rollouts".into())];
             cluster().run_beside(&program, &flags, &variables);
         });
-        Self::new(namespace, files)
+        Self::with(namespace, files, setup)
     }
 
     fn set_policy(&self, policy: Value) {

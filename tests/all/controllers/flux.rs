@@ -5,15 +5,16 @@ use std::sync::Once;
 
 use serde_json::{Value, json};
 
-use super::gitops::{App, Play, cluster, deployment, given, job, login, service, workload};
+use super::gitops::{
+    App, Around, CHART, Pipeline, Play, TEMPLATE, chart, cluster, deployment, given, job, login, service, stalling,
+};
+use super::oracle;
 use super::stage::Stage;
-use crate::support::cluster::objects::{FAILED, PATH, RUNNING, object};
+use crate::support::cluster::objects::{FAILED, PATH, RUNNING, merge, object};
+use crate::support::forge::gitea::Gitea;
 use crate::support::tools::free_port;
 
-const CHART: &str = "chart/Chart.yaml";
-const TEMPLATE: &str = "chart/templates/cart.yaml";
-
-fn start_flux(folder: &Path) {
+pub fn start(folder: &Path) {
     static STARTED: Once = Once::new();
     STARTED.call_once(|| {
         let (kube, storage) = (cluster(), cluster().home().join("artifacts"));
@@ -31,7 +32,23 @@ fn start_flux(folder: &Path) {
     });
 }
 
-struct Flux {
+/// How an app differs from a Kustomization of `prod` on `main`.
+pub struct Setup {
+    /// A patch to its spec.
+    pub spec: Value,
+    /// A patch to its source, in which `$REGISTRY` stands for Gitea's.
+    pub source: Value,
+    pub pipeline: Option<Pipeline>,
+    pub submodule: Option<fn() -> String>,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        Self { spec: json!({}), source: json!({}), pipeline: None, submodule: None }
+    }
+}
+
+pub struct Flux {
     source: Value,
     kustomization: Value,
 }
@@ -49,36 +66,62 @@ impl App for Flux {
             live["status"]["observedGeneration"] == live["metadata"]["generation"]
                 && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
         };
-        stage.kube.get(&self.kustomization)["status"]["lastAppliedRevision"] == format!("main@sha1:{commit}")
-            && self.objects(stage).iter().all(is_ready)
+        let status = stage.kube.get(&self.kustomization)["status"].take();
+        let applied = status["lastAppliedOriginRevision"].as_str().or(status["lastAppliedRevision"].as_str());
+        applied.is_some_and(|revision| revision.ends_with(commit)) && self.objects(stage).iter().all(is_ready)
     }
 
     fn objects(&self, stage: &Stage) -> Vec<Value> {
         let releases = stage.kube.list("helm.toolkit.fluxcd.io/v2", "HelmRelease", stage.namespace);
         [vec![self.source.clone(), self.kustomization.clone()], releases].concat()
     }
+
+    fn compare(&self, app: &Value, ours: &dyn Fn() -> Vec<Value>) -> Option<Vec<String>> {
+        match app["kind"].as_str()? {
+            "Kustomization" => Some(oracle::against_kustomize_controller(cluster(), app, &ours()).unwrap()),
+            "HelmRelease" => Some(oracle::against_helm_controller(cluster(), app, &ours()).unwrap()),
+            _ => None,
+        }
+    }
 }
 
 impl Play<Flux> {
     /// With `wait`, the Kustomization checks the health of what it applies.
     fn of_kustomization(namespace: &'static str, wait: bool, files: &[(&str, &str)]) -> Option<Self> {
+        Self::with(namespace, files, Setup { spec: json!({"wait": wait}), ..Setup::default() })
+    }
+
+    pub fn with(namespace: &'static str, files: &[(&str, &str)], setup: Setup) -> Option<Self> {
         let folder = given("TRUEUP_TEST_FLUX", "the folder of Flux's controllers")?;
-        Self::start(namespace, files, |stage| {
-            start_flux(&folder);
-            let spec = json!({
-                "url": stage.repo.url, "ref": {"branch": "main"}, "secretRef": {"name": namespace}, "interval": "1h",
-            });
-            let source =
-                object("source.toolkit.fluxcd.io/v1", "GitRepository", namespace, "git", json!({"spec": spec}));
-            let spec = json!({
-                "sourceRef": {"kind": "GitRepository", "name": "git"}, "path": "./prod", "targetNamespace": namespace,
-                "prune": true, "force": true, "wait": wait, "timeout": "30s", "interval": "1h", "retryInterval": "15s",
-            });
-            let kustomization =
-                object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", namespace, "prod", json!({"spec": spec}));
-            stage.kube.create_all(&[login(stage, namespace), source.clone(), kustomization.clone()]);
-            Flux { source, kustomization }
-        })
+        Self::start(
+            namespace,
+            files,
+            Around { cluster, pipeline: setup.pipeline, submodule: setup.submodule },
+            |stage| {
+                start(&folder);
+                let spec = json!({
+                    "url": stage.repo.url, "ref": {"branch": "main"}, "secretRef": {"name": namespace}, "interval": "1h",
+                });
+                let mut source =
+                    object("source.toolkit.fluxcd.io/v1", "GitRepository", namespace, "git", json!({"spec": spec}));
+                let patch =
+                    setup.source.to_string().replace("$REGISTRY", &format!("127.0.0.1:{}", Gitea::shared().port));
+                merge(&mut source, serde_json::from_str(&patch).unwrap());
+                let mut spec = json!({
+                    "sourceRef": {"kind": "GitRepository", "name": "git"}, "path": "./prod", "targetNamespace": namespace,
+                    "prune": true, "force": true, "timeout": "30s", "interval": "1h", "retryInterval": "15s",
+                });
+                merge(&mut spec, setup.spec);
+                let kustomization =
+                    object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", namespace, "prod", json!({"spec": spec}));
+                stage.kube.create_all(&[
+                    login(&stage.forge, namespace, namespace),
+                    source.clone(),
+                    kustomization.clone(),
+                ]);
+                Flux { source, kustomization }
+            },
+        )
     }
 
     /// A chart in the same repository, and a HelmRelease with these settings for its upgrades.
@@ -88,15 +131,11 @@ impl Play<Flux> {
     }
 }
 
-fn chart(version: &str) -> String {
-    format!("apiVersion: v2\nname: cart\nversion: {version}\n")
-}
-
-fn template() -> String {
+pub fn template() -> String {
     deployment("{{ .Values.image }}")
 }
 
-fn release(upgrade: &str, image: &str) -> String {
+pub fn release(upgrade: &str, image: &str) -> String {
     format!(
         "apiVersion: helm.toolkit.fluxcd.io/v2
 kind: HelmRelease
@@ -193,7 +232,6 @@ fn a_kustomization_whose_job_fails_its_health_check_is_reverted() {
 
 #[test]
 fn a_deployment_that_fails_a_health_check_answers_for_its_kustomization() {
-    let file = |image| workload("Deployment", "replicas: 2\n  progressDeadlineSeconds: 10", image);
-    let Some(play) = Play::of_kustomization("flux-unhealthy", true, &[(PATH, &file(RUNNING))]) else { return };
-    play.fail_with(&[(PATH, &file(FAILED))]).assert("Deployment", &[], &["code 3"]);
+    let Some(play) = Play::of_kustomization("flux-unhealthy", true, &[(PATH, &stalling(RUNNING))]) else { return };
+    play.fail_with(&[(PATH, &stalling(FAILED))]).assert("Deployment", &[], &["code 3"]);
 }

@@ -3,24 +3,38 @@
 
 use std::cell::RefCell;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::nodes;
 use super::stage::Stage;
-use crate::support::cluster::Kube;
+use super::{nodes, recorded};
 use crate::support::cluster::objects::{RUNNING, object};
-use crate::support::forge::Forge;
+use crate::support::cluster::{Kube, path};
+use crate::support::forge::{Forge, Hosted};
 use crate::support::tools;
+
+pub const CHART: &str = "chart/Chart.yaml";
+pub const TEMPLATE: &str = "chart/templates/cart.yaml";
 
 /// The cluster of all these tests, which keep apart by namespace. Pods of the failed image crash there.
 pub fn cluster() -> &'static Kube {
     static KUBE: OnceLock<Kube> = OnceLock::new();
-    KUBE.get_or_init(|| {
+    with_pods(&KUBE)
+}
+
+/// Another like it, where no GitOps controller runs.
+pub fn second_cluster() -> &'static Kube {
+    static KUBE: OnceLock<Kube> = OnceLock::new();
+    with_pods(&KUBE)
+}
+
+fn with_pods(cell: &'static OnceLock<Kube>) -> &'static Kube {
+    cell.get_or_init(|| {
         std::thread::spawn(|| {
-            let kube = KUBE.wait();
+            let kube = cell.wait();
             loop {
                 let pods = kube.call("GET", "/api/v1/pods?fieldSelector=status.phase=Pending", &Value::Null).1;
                 for mut pod in pods["items"].as_array().cloned().into_iter().flatten() {
@@ -43,7 +57,7 @@ pub fn given(variable: &str, what: &str) -> Option<PathBuf> {
     path
 }
 
-/// An app that a controller deploys from the folder `prod`.
+/// An app that a controller deploys.
 pub trait App {
     /// Has the controller read git now.
     fn refresh(&self, stage: &Stage);
@@ -53,11 +67,44 @@ pub trait App {
 
     /// What to print when a test fails.
     fn objects(&self, stage: &Stage) -> Vec<Value>;
+
+    /// How the controller's render of one of its [`Self::objects`] differs from trueup's. None for what is no app.
+    fn compare(&self, app: &Value, ours: &dyn Fn() -> Vec<Value>) -> Option<Vec<String>>;
+}
+
+/// Runs after each commit to `main`, and gives the commit that the app is to deploy.
+pub type Pipeline = fn(&Stage) -> String;
+
+/// What a repository has besides its files.
+#[derive(Clone, Copy)]
+pub struct Around {
+    pub cluster: fn() -> &'static Kube,
+    pub pipeline: Option<Pipeline>,
+    /// The manifest in the submodule `vendor/base`.
+    pub submodule: Option<fn() -> String>,
+}
+
+/// Renders the overlay `prod` into the folder `cart` of the branch `env/prod`.
+pub fn render_branch(stage: &Stage) -> String {
+    let work = &stage.repo.work;
+    let built = Command::new("kustomize").args(["build", "prod"]).current_dir(work.path()).output().unwrap();
+    let (source, is_new) = (work.git(&["rev-parse", "HEAD"]), work.git(&["branch", "--list", "env/prod"]).is_empty());
+    work.git(&[&["switch", "-q"], is_new.then_some("--orphan").as_slice(), &["env/prod"]].concat());
+    let commit = work.commit(&format!("Render {source}"), &[("cart/all.yaml", str::from_utf8(&built.stdout).unwrap())]);
+    work.git(&["switch", "-q", "main"]);
+    stage.repo.push_refs(&["env/prod"]);
+    commit
 }
 
 pub struct Play<A: App> {
     pub stage: Stage,
     pub app: A,
+    /// trueup's configuration.
+    pub config: Value,
+    pipeline: Option<Pipeline>,
+    submodule: Option<Hosted>,
+    /// The commit that the app should be at.
+    latest: RefCell<String>,
     last_pass: RefCell<Value>,
     /// The first commit, to which the revert must return.
     good: String,
@@ -83,59 +130,114 @@ impl Reverted {
 
 impl<A: App> Play<A> {
     /// These files are committed and deployed.
-    pub fn start(namespace: &'static str, files: &[(&str, &str)], app: impl FnOnce(&Stage) -> A) -> Option<Self> {
+    pub fn start(
+        namespace: &'static str,
+        files: &[(&str, &str)],
+        around: Around,
+        app: impl FnOnce(&Stage) -> A,
+    ) -> Option<Self> {
         given("TRUEUP_TEST_CRDS", "the folders of upstream's CRDs")?;
         let forge = Forge::gitea().filter(|_| tools::available(&[nodes::PROGRAMS, &["kustomize"]].concat()))?;
-        let mut stage = Stage::on(cluster(), forge, PathBuf::new(), namespace, &[]);
-        stage.kubeconfig = cluster().kubeconfig_as("trueup", "trueup");
-        let good = stage.repo.commit("Release 1.4.0", files);
-        let play = Self { app: app(&stage), stage, last_pass: RefCell::default(), good };
+        let mut stage = Stage::on((around.cluster)(), forge, PathBuf::new(), namespace, &[]);
+        stage.kubeconfig = stage.kube.kubeconfig_as("trueup", "trueup");
+        let submodule = around.submodule.map(|manifest| {
+            let base = stage.forge.create("base");
+            stage
+                .repo
+                .work
+                .write(".gitmodules", format!("[submodule \"base\"]\npath = vendor/base\nurl = {}\n", base.url));
+            base.work.write("kustomization.yaml", "resources: [cart.yaml]\n");
+            stage.repo.work.link("vendor/base", &base.commit("Start", &[("cart.yaml", &manifest())]));
+            base
+        });
+        let good = commit(&stage, "Release 1.4.0", files);
+        let latest = around.pipeline.map_or(good.clone(), |pipeline| pipeline(&stage)).into();
+        let config = json!({"detect": {"include": ["stalled", "undone"], "grace": "1s", "deadline": "5s"}});
+        let (app, pipeline, last_pass) = (app(&stage), around.pipeline, RefCell::default());
+        let play = Self { app, stage, config, pipeline, submodule, latest, last_pass, good };
         play.until_healthy();
         Some(play)
     }
 
+    /// For the next commit.
+    pub fn move_submodule(&self, manifest: &str) {
+        let commit = self.submodule.as_ref().unwrap().commit("Release", &[("cart.yaml", manifest)]);
+        self.stage.repo.work.link("vendor/base", &commit);
+    }
+
     pub fn ship(&self, files: &[(&str, &str)]) {
-        self.stage.repo.commit("Release 1.5.0", files);
+        commit(&self.stage, "Release 1.5.0", files);
+        self.deliver();
+    }
+
+    fn deliver(&self) {
+        let head = || self.stage.repo.work.git(&["rev-parse", "HEAD"]);
+        self.latest.replace(self.pipeline.map_or_else(head, |pipeline| pipeline(&self.stage)));
         self.app.refresh(&self.stage);
     }
 
     pub fn until_healthy(&self) {
-        let commit = self.stage.repo.work.git(&["rev-parse", "HEAD"]);
         tools::until("a healthy app", || {
             std::thread::sleep(Duration::from_millis(500));
-            self.app.is_healthy_on(&self.stage, &commit).then_some(())
+            self.app.is_healthy_on(&self.stage, &self.latest.borrow()).then_some(())
         });
+    }
+
+    /// A command under the play's configuration.
+    pub fn trueup(&self, arguments: &[&str]) -> Value {
+        let file = self.stage.kube.home().join(format!("{}.yaml", self.stage.namespace));
+        std::fs::write(&file, self.config.to_string()).unwrap();
+        let forge = self.stage.forge.flags();
+        let forge = if arguments[0] == "snapshot" { &[][..] } else { &forge[..] };
+        self.stage.trueup(&[arguments, forge, &["--namespace", "argocd", "--config", file.to_str().unwrap()]].concat())
     }
 
     /// One `trueup run` with both groups. It gives the entries.
     pub fn pass(&self) -> Vec<Value> {
-        let config = self.stage.kube.home().join(format!("{}.yaml", self.stage.namespace));
-        std::fs::write(&config, "detect: {include: [stalled, undone], grace: 1s, deadline: 5s}").unwrap();
-        let entries = self.stage.entries(&["--namespace", "argocd", "--config", config.to_str().unwrap()]);
+        let entries = self.trueup(&["run", "--output", "json"])["rollbacks"].take();
         self.last_pass.replace(entries.clone());
         entries.as_array().unwrap().clone()
     }
 
     /// Runs passes until there is a pull request, and merges it. That must restore the first commit's files.
     pub fn revert(&self) -> Reverted {
+        let reverted = self.merge();
+        self.stage.repo.pull();
+        assert_eq!(self.stage.repo.work.git(&["diff", &self.good, "HEAD"]), "");
+        self.deliver();
+        reverted
+    }
+
+    /// The same for a pull request into a generated branch, after which no pipeline runs.
+    pub fn merge_into(&self, branch: &str) -> Reverted {
+        let reverted = self.merge();
+        self.latest.replace(self.stage.repo.head(branch).unwrap());
+        self.app.refresh(&self.stage);
+        reverted
+    }
+
+    fn merge(&self) -> Reverted {
+        // A recording is of one cluster and one repository.
+        let records = std::env::var_os("TRUEUP_TEST_WRITE").is_some()
+            && self.submodule.is_none()
+            && self.config["cluster"].is_null();
         let entry = tools::until("a pull request", || {
             std::thread::sleep(Duration::from_secs(2));
             let mut entries = self.pass();
             assert!(entries.len() < 2 && entries.iter().all(|entry| entry["action"] != "refuse"));
             entries.pop().filter(|entry| entry["pull_request"].is_string())
         });
+        if records {
+            recorded::record(&self.stage, &self.config.to_string(), &self.trueup(&["snapshot"]), &entry);
+        }
         let [pull] = self.stage.pulls().try_into().unwrap();
-        let repo = &self.stage.repo;
-        repo.merge(pull.number);
-        repo.pull();
-        assert_eq!(repo.work.git(&["diff", &self.good]), "");
-        self.app.refresh(&self.stage);
+        self.stage.repo.merge(pull.number);
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         let warnings = entry["warnings"].as_array().into_iter().flatten().map(|it| text(&it["code"])).collect();
         Reverted { body: pull.body, kind: text(&entry["kind"]), warnings }
     }
 
-    /// The app is healthy with only good pods, and trueup has no more to say.
+    /// The app is healthy with only good pods, trueup renders it as its controller does, and has no more to say.
     pub fn finish(&self) {
         self.until_healthy();
         tools::until("only good pods", || {
@@ -145,6 +247,14 @@ impl<A: App> Play<A> {
             (images == [RUNNING; 2]).then_some(())
         });
         assert_eq!((self.pass(), self.stage.pulls().len()), (Vec::new(), 1));
+        let compare = |app: &Value| {
+            let name =
+                ["/kind", "/metadata/namespace", "/metadata/name"].map(|it| app.pointer(it).unwrap().as_str().unwrap());
+            let ours = || self.trueup(&["render", &name.join("/"), "-o", "json"])["items"].as_array().unwrap().clone();
+            self.app.compare(app, &ours)
+        };
+        let compared: Vec<_> = self.app.objects(&self.stage).iter().filter_map(compare).collect();
+        assert!(!compared.is_empty() && compared.concat().is_empty(), "{compared:#?}");
     }
 
     /// Ships these files, and plays the incident to its end.
@@ -156,12 +266,22 @@ impl<A: App> Play<A> {
     }
 }
 
+/// `$REPO` in a file stands for the repository's address.
+fn commit(stage: &Stage, message: &str, files: &[(&str, &str)]) -> String {
+    files.iter().for_each(|(path, text)| stage.repo.work.write(path, text.replace("$REPO", &stage.repo.url)));
+    stage.repo.commit(message, &[])
+}
+
 impl<A: App> Drop for Play<A> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("The last pass gave {:#}", self.last_pass.borrow());
             for object in self.app.objects(&self.stage) {
-                eprintln!("{} has the status {:#}", object["kind"], self.stage.kube.get(&object)["status"]);
+                eprintln!(
+                    "{} has the status {:#}",
+                    object["kind"],
+                    cluster().call("GET", &path(&object), &Value::Null).1["status"]
+                );
             }
         }
     }
@@ -188,6 +308,20 @@ spec:
           image: {image}
 "
     )
+}
+
+/// A Deployment that soon gives up on new pods.
+pub fn stalling(image: &str) -> String {
+    workload("Deployment", "replicas: 2\n  progressDeadlineSeconds: 10", image)
+}
+
+pub fn chart(version: &str) -> String {
+    format!("apiVersion: v2\nname: cart\nversion: {version}\n")
+}
+
+/// An object with the repository's address in place of `$REPO`.
+pub fn with_url(stage: &Stage, object: &Value) -> Value {
+    serde_json::from_str(&object.to_string().replace("$REPO", &stage.repo.url)).unwrap()
 }
 
 pub fn deployment(image: &str) -> String {
@@ -219,7 +353,7 @@ pub fn service(port: u32) -> String {
 }
 
 /// A Secret with trueup's own login to Gitea.
-pub fn login(stage: &Stage, namespace: &str) -> Value {
-    let data = json!({"url": stage.repo.url, "username": "trueup", "password": stage.forge.token});
-    object("v1", "Secret", namespace, stage.namespace, json!({"stringData": data}))
+pub fn login(forge: &Forge, namespace: &str, name: &str) -> Value {
+    let data = json!({"url": forge.url, "username": "trueup", "password": forge.token});
+    object("v1", "Secret", namespace, name, json!({"stringData": data}))
 }

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 
+use super::gitops::workload;
 use super::nodes;
 use super::stage::Stage;
 use crate::support::cluster::Kube;
@@ -43,25 +44,7 @@ impl Play {
             "StatefulSet" => "replicas: 2",
             _ => "minReadySeconds: 0",
         };
-        format!(
-            "apiVersion: apps/v1
-kind: {}
-metadata:
-  name: cart
-spec:
-  {own}
-  selector:
-    matchLabels: {{app: cart}}
-  template:
-    metadata:
-      labels: {{app: cart}}
-    spec:
-      containers:
-        - name: cart
-          image: {image}
-",
-            self.kind
-        )
+        workload(self.kind, own, image)
     }
 
     /// Gives each new pod the status that a kubelet would, and returns them all.

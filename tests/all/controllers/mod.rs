@@ -2,10 +2,15 @@
 //! variable names the program.
 
 mod argocd;
+mod argocd_layouts;
+mod corpus;
 mod flagger;
 mod flux;
+mod flux_layouts;
 mod gitops;
 mod kubernetes;
 mod nodes;
+mod oracle;
+mod recorded;
 mod rollouts;
 mod stage;

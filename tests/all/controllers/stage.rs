@@ -123,10 +123,14 @@ impl Stage {
 
     /// The same, with every entry.
     pub fn entries(&self, flags: &[&str]) -> Value {
+        self.trueup(&[&["run", "--output", "json"], &self.forge.flags()[..], flags].concat())["rollbacks"].take()
+    }
+
+    /// A command that must succeed, and print JSON.
+    pub fn trueup(&self, arguments: &[&str]) -> Value {
         let output = Command::new(env!("CARGO_BIN_EXE_trueup"))
-            .args(["run", "--output", "json", "--namespace", self.namespace])
-            .args(self.forge.flags())
-            .args(flags)
+            .args(arguments)
+            .args(["--namespace", self.namespace])
             .env_clear()
             .envs([("HOME", self.home.path()), ("KUBECONFIG", &self.kubeconfig)])
             .env("PATH", std::env::var_os("PATH").unwrap())
@@ -135,7 +139,7 @@ impl Stage {
             .unwrap();
         let (result, log) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
         assert!(output.status.success(), "{result}\n{log}");
-        serde_json::from_str::<Value>(&result).unwrap()["rollbacks"].take()
+        serde_json::from_str(&result).unwrap()
     }
 
     /// As the administrator, and it must succeed.

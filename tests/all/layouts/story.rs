@@ -41,6 +41,8 @@ pub struct Story {
     files: Vec<(String, String)>,
     config: String,
     shallow: bool,
+    /// Of the release's commit.
+    message: &'static str,
     /// Later commits that each change a comment in one file.
     churn: (&'static str, usize),
 }
@@ -54,6 +56,7 @@ impl Story {
             files: Vec::new(),
             config: String::new(),
             shallow: false,
+            message: "Release",
             churn: ("", 0),
         }
     }
@@ -135,6 +138,10 @@ impl Story {
         Self { config: config.into(), ..self }
     }
 
+    pub fn released_as(self, message: &'static str) -> Self {
+        Self { message, ..self }
+    }
+
     pub fn shallow(self) -> Self {
         Self { shallow: true, ..self }
     }
@@ -143,7 +150,17 @@ impl Story {
         Self { churn: (path, commits), ..self }
     }
 
+    /// `TRUEUP_TEST_KEEP` names a folder that gets a copy of the checkout, for the comparison with the controllers.
     pub fn run(&self, arguments: &[&str]) -> Output {
+        if let Some(folder) = std::env::var_os("TRUEUP_TEST_KEEP") {
+            let (test, own) = (std::thread::current(), self.repo.path().file_name().unwrap().display());
+            let copy = std::path::Path::new(&folder)
+                .join(format!("{}{own}", test.name().unwrap_or("test").replace("::", "-")));
+            assert!(
+                copy.exists()
+                    || Command::new("cp").arg("-a").args([self.repo.path(), &copy]).status().unwrap().success()
+            );
+        }
         Command::new(env!("CARGO_BIN_EXE_trueup"))
             .args(arguments)
             .args(["--snapshot", ".git/snapshot.json", "--config", ".git/trueup.yaml", "--repo", "."])
@@ -177,7 +194,7 @@ impl Story {
 
     /// Writes the history, and the snapshot of these objects, in which `$HEAD` stands for the last commit.
     pub fn commit(&self, objects: Vec<Value>) {
-        for (message, sides) in [("Start", [1, 1, 1]), ("Release", [2, 2, 1]), ("Adjust", [2, 2, 2])] {
+        for (message, sides) in [("Start", [1, 1, 1]), (self.message, [2, 2, 1]), ("Adjust", [2, 2, 2])] {
             for (path, text) in &self.files {
                 match version(text, sides).as_str() {
                     "" => drop(std::fs::remove_file(self.repo.path().join(path))),

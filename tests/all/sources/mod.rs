@@ -3,6 +3,7 @@
 mod charts;
 mod clusters;
 mod others;
+mod submodules;
 
 use std::process::Command;
 

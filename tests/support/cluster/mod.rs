@@ -159,10 +159,26 @@ impl Kube {
 
     /// Creates or updates the object by server-side apply, as a GitOps controller does.
     pub fn apply(&self, object: &Value) {
+        self.try_apply(object).unwrap();
+    }
+
+    pub fn try_apply(&self, object: &Value) -> Result<Value, String> {
         self.ensure_namespace(object["metadata"]["namespace"].as_str().unwrap());
-        let path = format!("{}?fieldManager=gitops&force=true", path(object));
-        let (status, reply) = self.send("PATCH", &path, "application/apply-patch+yaml", object.to_string());
-        assert!(matches!(status, 200 | 201), "{path}: {reply}");
+        self.server_side(object, "gitops")
+    }
+
+    /// The live object, and what it would be if this manager applied `object`. Nothing changes.
+    pub fn try_apply_as(&self, manager: &str, object: &Value) -> Result<[Value; 2], String> {
+        let after = self.server_side(object, &format!("{manager}&dryRun=All"))?;
+        Ok([self.get(object), after])
+    }
+
+    fn server_side(&self, object: &Value, manager: &str) -> Result<Value, String> {
+        let path = format!("{}?force=true&fieldManager={manager}", path(object));
+        match self.send("PATCH", &path, "application/apply-patch+yaml", object.to_string()) {
+            (200 | 201, reply) => Ok(reply),
+            (_, reply) => Err(format!("{path}: {}", reply["message"])),
+        }
     }
 
     /// Owners must come before what they own. As under a controller, an owner gets its status last, so that a watch
@@ -230,6 +246,11 @@ impl Kube {
         file
     }
 
+    /// What an Argo CD elsewhere needs to deploy here, as the `config` of its Secret for this cluster.
+    pub fn as_destination(&self) -> Value {
+        json!({"bearerToken": self.token, "tlsClientConfig": {"insecure": true}})
+    }
+
     /// A scratch directory that goes with the server.
     pub fn home(&self) -> &Path {
         self.home.path()
@@ -274,7 +295,11 @@ fn collection(object: &Value) -> String {
 
 fn plural(kind: &str) -> String {
     let kind = kind.to_lowercase();
-    kind.strip_suffix('y').map_or_else(|| format!("{kind}s"), |stem| format!("{stem}ies"))
+    match kind.strip_suffix('y').filter(|stem| !stem.ends_with('a')) {
+        Some(stem) => format!("{stem}ies"),
+        None if kind.ends_with("ss") => format!("{kind}es"),
+        None => format!("{kind}s"),
+    }
 }
 
 /// A fresh P-256 key in SEC 1 form. The reader derives the public half, so no cryptography is needed here.

@@ -1,0 +1,77 @@
+//! An edit to generated output lasts only until the next render. So the source is edited where trueup knows it, and
+//! the reviewer is warned where it does not.
+
+mod signs;
+
+use super::Trial;
+use crate::apps::{Manifests, Render, Scene, Version};
+use crate::model::text::{code, list};
+use crate::model::{Code, Concern, Findings, Json, Kind, Refusal, Warning};
+use crate::release::Release;
+use crate::trace::{self, Mapped};
+
+pub fn check(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
+    for release in trial.expected.releases() {
+        let render = trial.head.render(release.app())?;
+        let mapped = render.plan.mapped();
+        if mapped.iter().any(|it| it.output.is_some()) {
+            renders_the_output(trial, release, &render)?;
+        }
+        mapped.into_iter().for_each(|mapped| tell_of_the_pipeline(trial, release, mapped, findings));
+        let pushed = render.lookups.iter().filter(|source| source.is(Kind::OCI_REPOSITORY));
+        let is_followed = render.app.is(Kind::KUSTOMIZATION) && render.plan.mapped().is_empty();
+        findings.notes.extend(pushed.filter(|_| is_followed).map(|source| {
+            let artifact = code(source.text("/spec/url").unwrap_or_default());
+            format!("The cluster gets this change once your pipeline has pushed it to {artifact}.")
+        }));
+        findings.warnings.extend(signs::warning(trial, release)?);
+    }
+    Ok(())
+}
+
+/// A mapping is trusted only if its source renders what the pipeline made of it. The pipeline may be behind HEAD.
+fn renders_the_output(trial: &Trial, release: &Release, render: &Render) -> Result<(), Refusal> {
+    let (head, world) = (trial.head, &trial.head.world);
+    let output = head.in_context(render, |context| {
+        let mut config = context.config.clone();
+        config.render.generated.clear();
+        trace::plan(&render.app, &trace::Context { config: &config, ..*context })
+    });
+    let noise = render.noise(world)?;
+    let output = Manifests::new(&output?.render(world.renderer)?, noise);
+    let differences = |scene: &Scene| {
+        Ok::<_, Refusal>(Manifests::new(scene.render(release.app())?.objects(world)?, noise).changes(&output))
+    };
+    let has_failed = |refusal: Refusal| refusal.code == Code::RenderFailed && release.is_whole_app();
+    let now = differences(head).or_else(|it| if has_failed(it.clone()) { Ok(Vec::new()) } else { Err(it) })?;
+    let bad = release.history().map(|history| &history.bad).filter(|bad| **bad != Version::default());
+    if now.is_empty() || bad.is_some_and(|bad| differences(&head.at(bad.clone())).is_ok_and(|it| it.is_empty())) {
+        return Ok(());
+    }
+    let names = render.plan.mapped().into_iter().map(|mapped| &mapped.name);
+    Err(Refusal::new(
+        Code::RenderDiffers,
+        format!("the source in `render.generated` does not render to {}: {} would differ", list(names), list(now)),
+        "If your pipeline is still running, wait for it. Otherwise make the entry render as the pipeline does; \
+         `trueup render` shows what it gives.",
+    ))
+}
+
+fn tell_of_the_pipeline(trial: &Trial, release: &Release, mapped: &Mapped, findings: &mut Findings) {
+    let (name, at) = (code(&mapped.name), &trial.survey.at);
+    let folder = mapped.name.rsplit(':').next().unwrap_or_default();
+    let is_output = |path: &str| !folder.is_empty() && crate::model::relative(path, folder).is_some();
+    let shipped = release.history().and_then(|history| history.shipped.as_ref());
+    let together = shipped.and_then(|it| trial.head.world.git.changed(&at.at(&it.id), it.parent.as_ref()?).ok());
+    if mapped.output.as_ref() == Some(&at.repo) && together.is_some_and(|paths| paths.iter().any(|it| is_output(it))) {
+        let text = format!(
+            "This edits only the source of {name}. The release changed both in one commit, so render again on this \
+             branch before you merge, or the cluster will not change."
+        );
+        findings.warnings.push(Warning::new(Concern::GeneratedOutput, text));
+    } else {
+        findings.notes.push(format!(
+            "This edits the source of {name}. The cluster gets it once your pipeline has rendered that again."
+        ));
+    }
+}
