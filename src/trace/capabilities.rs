@@ -26,7 +26,8 @@ pub fn for_flux(context: &Context) -> Value {
 pub fn for_argo_cd(block: &Value, context: &Context) -> Value {
     let mut known = for_flux(context);
     if let Some(version) = block.text("/kubeVersion").or(known.text("/kubeVersion")) {
-        known["kubeVersion"] = version.trim_start_matches('v').split(['-', '+']).next().into();
+        let bare = version.trim_start_matches('v').split(['-', '+']).next().filter(|bare| !bare.is_empty());
+        known["kubeVersion"] = bare.unwrap_or(version).into();
     }
     if !block.items("/apiVersions").is_empty() {
         known["apiVersions"] = block["apiVersions"].clone();

@@ -147,11 +147,11 @@ impl Plan {
         let advice = [
             (!self.mapped().is_empty(), "Check the app's entry in `render.generated`."),
             (
-                may_mention(r"\.Capabilities"),
+                may_mention(r"\.Capabilities\b"),
                 "A chart may ask what the cluster serves, which `render.kube_version` and `render.api_versions` can set.",
             ),
             (
-                self.app.is(Kind::HELM_RELEASE) && may_mention(r"lookup"),
+                self.app.is(Kind::HELM_RELEASE) && may_mention(r"\blookup\b"),
                 "A chart's `lookup` finds nothing under trueup.",
             ),
             (!releases.is_empty(), "Give trueup the controller's version of helm in `render.helm`."),

@@ -21,12 +21,12 @@ static HEADER: LazyLock<Option<Regex>> = LazyLock::new(|| {
         r"^\W*(generated|rendered) (by|from|with|file)\b|@generated|\bgenerated\b.*\b(do not|don't) (edit|modify)",
         r"^# Source: \S+/templates/",
     ];
-    Regex::new(&format!("(?i-u){}", forms.join("|"))).ok()
+    Regex::new(&format!("(?i){}", forms.join("|"))).ok()
 });
 static NAMES_A_SOURCE: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let words =
         r"\b(render(ed|ing)?|hydrat(e|ed|ing)|(re)?generat(e|ed|ing)|built from|source[- ](commit|sha|revision))\b";
-    Regex::new(&format!(r"(?i-u){words}.*?\b(?<commit>[0-9a-f]{{7,40}})\b")).ok()
+    Regex::new(&format!(r"(?i){words}.*?\b(?<commit>[0-9a-f]{{7,40}})\b")).ok()
 });
 const LANGUAGES: [&str; 11] =
     ["jsonnet", "libsonnet", "cue", "pkl", "dhall", "nix", "star", "j2", "tmpl", "gotmpl", "k"];

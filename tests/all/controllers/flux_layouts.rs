@@ -84,7 +84,7 @@ fn of_overlay(namespace: &'static str, setup: Setup) -> Option<Play<Flux>> {
 #[test]
 fn a_tag_in_an_overlay_that_the_kustomization_patches() {
     let patch =
-        json!({"target": {"kind": "Deployment"}, "patch": "[{op: add, path: /spec/minReadySeconds, value: 1}]"});
+        json!({"target": {"kind": "Deployment"}, "patch": "- {op: add, path: /spec/revisionHistoryLimit, value: 3}"});
     let spec = json!({"patches": [patch], "commonMetadata": {"labels": {"team": "shop"}}});
     let Some(play) = of_overlay("flux-overlay", Setup { spec, ..Setup::default() }) else { return };
     play.fail_with(&[(OVERLAY, &overlay("1.5.0"))]).assert("Deployment", &[], &[]);
