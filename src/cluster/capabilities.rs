@@ -15,10 +15,14 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 
 /// As an object, so that a snapshot holds them like all else.
 pub async fn read(api: &Api) -> Result<Object, Error> {
+    read_accepting(api, AGGREGATED).await
+}
+
+pub(super) async fn read_accepting(api: &Api, accept: &str) -> Result<Object, Error> {
     let (version, core, groups) = tokio::try_join!(
         api.describe("/version", "application/json"),
-        api.describe("/api", AGGREGATED),
-        api.describe("/apis", AGGREGATED)
+        api.describe("/api", accept),
+        api.describe("/apis", accept)
     )?;
     let mut apis = BTreeSet::new();
     let mut add = |version: &str, resources: &[Value], pointer: &str| {

@@ -23,7 +23,7 @@ impl Live {
             return Ok(None);
         }
         let mut learned = self.learned.lock().await;
-        if let Some(known) = learned.as_ref().filter(|it| it.at.elapsed() < KEPT_FOR && it.names.len() > 1) {
+        if let Some(known) = learned.as_ref().filter(|it| it.at.elapsed() < KEPT_FOR) {
             return Ok(Some(known.names.clone()));
         }
         let mut objects: Objects =

@@ -34,7 +34,12 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
             if !is_reached {
                 continue;
             }
-            let [Some(bad), Some(now)] = [&bad, head].map(|scene| objects(scene, &app)) else {
+            let now = objects(head, &app);
+            // An app with the same workload is another environment of it, with objects of its own.
+            if now.as_ref().is_some_and(|now| own.pods.iter().any(|name| now.get(name).is_some())) {
+                continue;
+            }
+            let Some((now, bad)) = now.and_then(|now| Some((now, objects(&bad, &app)?))) else {
                 let text = format!(
                     "The release's commits changed files of {}, which cannot be rendered here. Check that the running pods do not depend on that.",
                     code(app.object.reference())
@@ -42,10 +47,6 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
                 findings.warnings.push(Warning::new(Concern::UncheckedEnvironments, text));
                 continue;
             };
-            // An app with the same workload is another environment of it, with objects of its own.
-            if own.pods.iter().any(|name| now.get(name).is_some()) {
-                continue;
-            }
             // An app that did not render at Good came with the release.
             let good = objects(&good, &app).unwrap_or_default();
             let still = good.changes(&now);

@@ -101,6 +101,7 @@ pub struct Mapped {
     pub stand_in: Object,
     /// Absent where the output is an artifact in a registry.
     pub output: Option<RepoUrl>,
+    pub folder: String,
     /// The output's folder and branch, for people.
     pub name: String,
     pub(super) plan: Box<Plan>,
@@ -116,9 +117,9 @@ impl Mapped {
         let name = match (&output, address.branch) {
             (None, _) => address.url.into(),
             (_, Some(branch)) => format!("{branch}:{path}"),
-            (_, None) => path,
+            (_, None) => path.clone(),
         };
-        Ok(Some(Self { stand_in, output, name, plan: plan.into() }))
+        Ok(Some(Self { stand_in, output, folder: path, name, plan: plan.into() }))
     }
 }
 

@@ -127,6 +127,35 @@ async fn a_context_that_cannot_be_read_hides_no_other() {
     assert!(connect(&config).await.observe().await.unwrap_err().to_string().contains("401"));
 }
 
+#[tokio::test]
+async fn the_apis_of_a_cluster_are_the_same_by_either_way_of_asking() {
+    let Some(kube) = kube() else { return };
+    let cluster = connect(&config(kube, "capabilities")).await;
+    let (seen, api) = (cluster.survey().await.unwrap(), &cluster.live().unwrap().api);
+    let read = seen.objects.of(Kind::CAPABILITIES).next().unwrap();
+    assert_eq!(read.at("/spec/kubeVersion"), &kube.must("GET", "/version", &Value::Null)["gitVersion"]);
+    for api in ["v1", "v1/Pod", "apps/v1/Deployment", "argoproj.io/v1alpha1", "argoproj.io/v1alpha1/Rollout"] {
+        assert!(read.items("/spec/apiVersions").contains(&api.into()), "{api}");
+    }
+    assert_eq!(&capabilities::read_accepting(api, "application/json").await.unwrap(), read);
+}
+
+#[tokio::test]
+async fn what_a_hub_calls_the_cluster_is_worked_out_unless_it_is_configured() {
+    let Some(kube) = kube() else { return };
+    let mut incident = Incident::new("worked-out", URL);
+    incident.application["spec"]["destination"] = json!({"name": "far"});
+    kube.create_all(&incident.objects());
+    let mut config = config(kube, "worked-out");
+    config.cluster.hub = Some("test".into());
+    for (destinations, is_traced) in [(config.argocd.destinations.clone(), true), (vec!["near".into()], false)] {
+        config.argocd.destinations = destinations;
+        let seen = connect(&config).await.observe().await.unwrap();
+        let rollout = seen.objects.find(Kind::ROLLOUT, "worked-out", "cart").unwrap();
+        assert_eq!(crate::trace::owner(&seen.objects, rollout, &config).is_ok_and(|app| app.is_some()), is_traced);
+    }
+}
+
 /// With no backoff. The kubeconfig lasts as long as the file.
 fn config_for(server: &str) -> (Config, tempfile::NamedTempFile) {
     let kubeconfig = json!({

@@ -19,3 +19,10 @@ fn last_change(git: &Repositories, at: &Checkout, paths: &[&str]) -> Option<Stri
     let paths: Vec<_> = paths.iter().map(|path| path.to_string()).collect();
     git.last_change(at, &paths).unwrap().map(|commit| commit.message.trim().into())
 }
+
+#[test]
+fn an_author_is_accepted_exactly_where_libgit2_accepts_it() {
+    for text in ["trueup", "", " ", ".", "a<b", "a>", ",;:", "\"'\\", " a ", "é", "a\0b"] {
+        assert_eq!(fits_a_signature(text), git2::Signature::now(text, "a@b").is_ok(), "{text:?}");
+    }
+}

@@ -6,7 +6,7 @@ mod signs;
 use super::Trial;
 use crate::apps::{Manifests, Render, Scene, Version};
 use crate::model::text::{code, list};
-use crate::model::{Code, Concern, Findings, Json, Kind, Refusal, Warning};
+use crate::model::{Code, Concern, Findings, Json, Kind, Refusal, Warning, relative};
 use crate::release::Release;
 use crate::trace::{self, Mapped};
 
@@ -59,8 +59,7 @@ fn renders_the_output(trial: &Trial, release: &Release, render: &Render) -> Resu
 
 fn tell_of_the_pipeline(trial: &Trial, release: &Release, mapped: &Mapped, findings: &mut Findings) {
     let (name, at) = (code(&mapped.name), &trial.survey.at);
-    let folder = mapped.name.rsplit(':').next().unwrap_or_default();
-    let is_output = |path: &str| !folder.is_empty() && crate::model::relative(path, folder).is_some();
+    let is_output = |path: &str| !mapped.folder.is_empty() && relative(path, &mapped.folder).is_some();
     let shipped = release.history().and_then(|history| history.shipped.as_ref());
     let together = shipped.and_then(|it| trial.head.world.git.changed(&at.at(&it.id), it.parent.as_ref()?).ok());
     if mapped.output.as_ref() == Some(&at.repo) && together.is_some_and(|paths| paths.iter().any(|it| is_output(it))) {

@@ -8,7 +8,9 @@ use serde_json::Value;
 
 use crate::apps::{Roots, is_template, is_yaml};
 use crate::model::text::{code, list};
-use crate::model::{Checkout, Commit, Concern, Git, Image, Json, Refusal, Warning, file_name, join, parent, relative};
+use crate::model::{
+    Checkout, Commit, Concern, Git, Image, Json, Refusal, RepoUrl, Warning, file_name, join, parent, relative,
+};
 use crate::prove::Trial;
 use crate::release::Release;
 use crate::trace::{self, Layout};
@@ -43,11 +45,12 @@ pub fn warning(trial: &Trial, release: &Release) -> Result<Option<Warning>, Refu
         sign = sign.or(attribute(git, at, path)?);
         // Values and kustomizations are what a pipeline starts from, so only whole manifests get the weaker signs.
         if is_plain && is_yaml(path) && text.contains("kind:") && text.contains("containers:") {
-            let shipped = release.history().and_then(|history| history.shipped.as_ref());
+            let shipped = release.history().and_then(|history| history.shipped.clone());
+            let commit = shipped.map_or_else(|| last_render(git, at, path, &text), |commit| Ok(Some(commit)))?;
             let source = [
                 hydrator(git, at, path)?,
-                rendering_commit(git, at, path, &text, shipped)?,
-                shipped.map(|commit| changed_together(trial, commit, path)).transpose()?.flatten(),
+                commit.as_ref().and_then(|commit| rendering_commit(commit, &text)),
+                commit.as_ref().and_then(|commit| changed_together(trial, commit, path)),
             ];
             sign = source.into_iter().flatten().next().or(sign);
         }
@@ -80,7 +83,7 @@ fn hydrator(git: &dyn Git, at: &Checkout, path: &str) -> Result<Option<String>, 
     for directory in above(path) {
         let Some(content) = git.read(at, &join(directory, "hydrator.metadata")?)? else { continue };
         let metadata: Value = serde_json::from_slice(&content).unwrap_or_default();
-        let repo = metadata.text("/repoURL").and_then(crate::model::RepoUrl::parse);
+        let repo = metadata.text("/repoURL").and_then(RepoUrl::parse);
         let of = repo.map(|repo| format!(" of {}", code(repo))).unwrap_or_default();
         return Ok(Some(match metadata.text("/drySha") {
             Some(commit) => format!("`hydrator.metadata` says that it comes from commit {}{of}", code(commit)),
@@ -121,37 +124,30 @@ fn source_named_in<'a>(message: &'a str, text: &str) -> Option<&'a str> {
     })
 }
 
-fn rendering_commit(
-    git: &dyn Git,
-    at: &Checkout,
-    path: &str,
-    text: &str,
-    shipped: Option<&Commit>,
-) -> Result<Option<String>, Refusal> {
-    let names_one = |commit: &Commit| source_named_in(&commit.message, text).is_some();
-    // With no release to go by, the file's own history is walked only on a branch whose last commit is a render.
-    let commit = match shipped {
-        Some(commit) => Some(commit.clone()),
-        None if git.last_change(at, &[String::new()])?.is_some_and(|it| names_one(&it)) => {
-            git.last_change(at, &[path.into()])?
-        }
-        None => None,
-    };
-    Ok(commit.and_then(|commit| {
-        let source = source_named_in(&commit.message, text)?;
-        Some(format!("commit {} says that it was made from commit {}", commit.id.short(), code(source)))
-    }))
+fn rendering_commit(commit: &Commit, text: &str) -> Option<String> {
+    let source = source_named_in(&commit.message, text)?;
+    Some(format!("commit {} says that it was made from commit {}", commit.id.short(), code(source)))
+}
+
+/// With no release to go by, the file's last commit stands in. An audit cannot walk the history of every file, so
+/// this looks only where the folder's name or the branch's last commit suggests a pipeline.
+fn last_render(git: &dyn Git, at: &Checkout, path: &str, text: &str) -> Result<Option<Commit>, Refusal> {
+    let is_render = |commit: Commit| source_named_in(&commit.message, text).is_some();
+    let is_likely = is_named_as_output(path) || git.last_change(at, &[String::new()])?.is_some_and(is_render);
+    if is_likely { git.last_change(at, &[path.into()]) } else { Ok(None) }
+}
+
+fn is_named_as_output(path: &str) -> bool {
+    ["render", "generat", "hydrat"].iter().any(|word| parent(path).contains(word))
 }
 
 /// The files that the release's commit moved to the failed version too, that a tool renders, and that no app reads.
-fn changed_together(trial: &Trial, commit: &Commit, output: &str) -> Result<Option<String>, Refusal> {
+fn changed_together(trial: &Trial, commit: &Commit, output: &str) -> Option<String> {
     let (world, at) = (&trial.head.world, trial.survey.at.at(&commit.id));
-    let Some(before) = commit.parent.as_ref().map(|parent| at.at(parent)) else { return Ok(None) };
-    let Ok(changed) = world.git.changed(&at, &before.commit) else { return Ok(None) };
+    let before = at.at(commit.parent.as_ref()?);
+    let changed = world.git.changed(&at, &before.commit).ok()?;
     let failed: Vec<_> = trial.expected.images().into_iter().filter_map(|image| image.failed).collect();
     let versions: Vec<_> = failed.iter().map(|it| Image::parse(it)).filter_map(|it| it.digest.or(it.tag)).collect();
-    let says_so =
-        parent(output).split('/').any(|part| ["render", "generat", "hydrat"].iter().any(|it| part.contains(it)));
     let is_in_directory = trial.failed().any(|(app, _)| {
         let layouts = app.environment.render(trial.head).map(|it| it.plan.layouts()).unwrap_or_default();
         layouts.iter().any(|layout| matches!(layout, Layout::Directory { .. }))
@@ -160,7 +156,8 @@ fn changed_together(trial: &Trial, commit: &Commit, output: &str) -> Result<Opti
     for path in changed.iter().filter(|path| *path != output && changed.iter().any(|it| it == output)) {
         let is_program = path.rsplit_once('.').is_some_and(|(_, extension)| LANGUAGES.contains(&extension));
         // Beside an output that is not named as one, other values may as well be another environment's.
-        let is_settings = is_yaml(path) && (says_so || (is_in_directory && is_about_the_same(path, output)));
+        let is_settings =
+            is_yaml(path) && (is_named_as_output(output) || (is_in_directory && is_about_the_same(path, output)));
         if !is_program && !is_settings {
             continue;
         }
@@ -170,8 +167,8 @@ fn changed_together(trial: &Trial, commit: &Commit, output: &str) -> Result<Opti
         let is_manifest = !is_program && now.contains("containers:");
         sources.extend((has_moved && !is_manifest && !is_deployed(trial, path)).then_some(path));
     }
-    Ok((!sources.is_empty())
-        .then(|| format!("commit {} made the same change in {}, which no app reads", commit.id.short(), list(sources))))
+    (!sources.is_empty())
+        .then(|| format!("commit {} made the same change in {}, which no app reads", commit.id.short(), list(sources)))
 }
 
 /// Whether the output's folder, which mostly names its environment, is named in the other path too.

@@ -156,3 +156,23 @@ fn a_bad_workload_stops_no_other() {
     objects.extend([hollow, stray]);
     finds(&audit_of(&story, objects), &["missing-evidence", "untracked", "edit prod/cart.yaml:15"]);
 }
+
+#[test]
+fn generated_output_is_warned_of_before_anything_fails() {
+    let rendered =
+        || Story::new().file("rendered/cart.yaml", &manifest(BUMPED_IMAGE)).source(json!({"path": "rendered"}));
+    for story in [rendered().released_as("Render 9f8e7d6"), rendered().file("values.yaml", "tag: <+1.4.0|1.5.0+>\n")] {
+        finds(&audit(&story), &["edit rendered/cart.yaml:15 generated-output"]);
+    }
+    finds(&audit(&rendered()), &["edit rendered/cart.yaml:15"]);
+}
+
+#[test]
+fn a_render_that_is_not_the_controllers_is_warned_of() {
+    if available(&["helm"]) {
+        let story = Story::helm(&["prod.yaml"]).file("chart/prod.yaml", "image: {tag: 1.5.0}\nenv: {MODE: fast}\n");
+        let mut story = story.containers(json!({}), json!({"env": [{"name": "MODE", "value": "slow"}]}));
+        story.incident.application["status"]["resources"][0]["status"] = "Synced".into();
+        finds(&audit(&story), &["edit chart/prod.yaml:1 render-differs"]);
+    }
+}

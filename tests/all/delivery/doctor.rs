@@ -216,3 +216,11 @@ fn granting_the_rules_that_it_prints_cures_an_account() {
     let varying = regex::Regex::new(r"(:|helm |kustomize |apps: |expires at )\d[\d.]*(-\S+ \S+)?").unwrap();
     insta::assert_snapshot!(varying.replace_all(&printed, "$1…"));
 }
+
+#[test]
+fn a_cluster_in_which_nothing_can_be_traced_is_a_failure() {
+    let Some(mut patient) = Patient::new(Forge::github(), "untraced") else { return };
+    assert!(text(&patient.on_snapshot().output().unwrap().stdout).contains("traces `Rollout untraced/cart` to"));
+    patient.incident.application["spec"]["destination"] = json!({"name": "far"});
+    finds(&mut patient.on_snapshot(), 1, &["failure cluster", "can be traced", "`argocd.destinations`"]);
+}

@@ -160,7 +160,7 @@ fn a_fix_or_a_revert_in_git_needs_no_edit() {
 
 #[test]
 fn a_version_that_git_never_held_is_refused() {
-    Story::plain(&manifest(RUNNING)).plan().refuses("not-in-git", "Sync the app");
+    Story::plain(&manifest(RUNNING)).plan().refuses("not-in-git", "no commit makes");
 }
 
 #[test]
