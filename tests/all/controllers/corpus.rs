@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::gitops::{cluster, given};
 use super::oracle::{self, Compared};
 use super::{argocd, flux};
-use crate::support::cluster::objects::{merge, object};
+use crate::support::cluster::objects::{merge, object, reference};
 use crate::support::forge::{Forge, Hosted};
 use crate::support::tools;
 
@@ -86,8 +86,15 @@ impl Case<'_> {
             theirs
         };
         let Ok(theirs) = theirs.as_ref() else { return (Err(theirs.unwrap_err().1), Vec::new()) };
+        // trueup reads no Secret, and so learns of a set's clusters from the Applications that it has made.
+        let made = theirs.iter().filter(|_| app["kind"] == "ApplicationSet").map(|made| {
+            let mut made = made.clone();
+            let metadata = json!({"namespace": "argocd", "ownerReferences": [reference(&app)]});
+            merge(&mut made, json!({"apiVersion": app["apiVersion"], "kind": "Application", "metadata": metadata}));
+            made
+        });
         let found = self
-            .render(&app, &[])
+            .render(&app, &Vec::from_iter(made))
             .map_or_else(|error| vec![error], |ours| oracle::against_argo_cd(&app, &ours, theirs));
         (Ok(found), theirs.clone())
     }
