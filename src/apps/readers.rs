@@ -75,6 +75,7 @@ impl Question<'_> {
         apps.extend(apps.iter().flat_map(stand_ins).collect::<Vec<_>>());
         let named: BTreeSet<_> = apps.iter().flat_map(|app| Roots::within(app, &at.repo).all()).collect();
         candidates.extend(self.jsonnet_folders(&reach, &named));
+        candidates.extend(self.other_outputs(&reach, &named)?);
         candidates.extend(self.overlays(&reach, &named, &mut readers)?);
         candidates.extend(self.values_files(&named)?);
 
@@ -239,8 +240,7 @@ impl Question<'_> {
 
     /// The folders of jsonnet programs that import one of the files, and that no known app names.
     fn jsonnet_folders(&self, reach: &Reach, named: &BTreeSet<String>) -> Vec<Candidate> {
-        let is_named = |path: &str| named.iter().any(|root| relative(path, root).is_some());
-        let found = reach.paths.iter().filter(|path| path.ends_with(".jsonnet") && !is_named(path));
+        let found = reach.paths.iter().filter(|path| path.ends_with(".jsonnet") && !named.contains(parent(path)));
         let found = found.filter(|path| !self.is_failed_input(path) && self.is_deployed(path));
         let own =
             self.failed.iter().map(|render| render.app.at("/spec/source/directory/jsonnet")).find(|it| it.is_object());
@@ -251,6 +251,24 @@ impl Question<'_> {
             Candidate { environment, app, is_certain: true, may_declare: false }
         };
         found.map(|path| parent(path)).collect::<BTreeSet<_>>().into_iter().map(candidate).collect()
+    }
+
+    /// The folders beside a failed app's generated one that `render.generated` maps too, and that no known app names.
+    fn other_outputs(&self, reach: &Reach, named: &BTreeSet<String>) -> Result<Vec<Candidate>, Refusal> {
+        let (world, at, mut candidates) = (&self.head.world, &self.survey.at, Vec::new());
+        for render in self.failed {
+            for mapped in render.plan.mapped().into_iter().filter(|it| it.is_on(at) && !it.folder.is_empty()) {
+                let folders = siblings::folders_beside(world.git, at, &mapped.folder)?;
+                for folder in folders.into_iter().filter(|folder| !named.contains(folder)) {
+                    let Some(app) = mapped.beside(&folder, &world.config.render.generated) else { continue };
+                    let environment = Environment::given(folder, app.clone(), render.cluster, Vec::new());
+                    let candidate = self.candidate(reach, environment, &app, self.cluster_of(render));
+                    // A folder that only happens to fit the pattern has no source that renders.
+                    candidates.extend(candidate.map(|candidate| Candidate { is_certain: false, ..candidate }));
+                }
+            }
+        }
+        Ok(candidates)
     }
 
     /// The values files beside those of the failed apps, unless they turn out to deploy another service.

@@ -57,7 +57,7 @@ impl Roots {
             path.find(['*', '?', '[', '{', '$']).map_or(path, |wild| parent(&path[..wild]))
         }
         let directory = directory.and_then(|path| join("", fixed(path)).ok());
-        for file in strings(source, &|key| matches!(key, "valueFiles" | "valuesFiles" | "components" | "libs")) {
+        for file in strings(source, &|key| matches!(key, "valueFiles" | "valuesFiles" | "components")) {
             let referred = file.strip_prefix('$').and_then(|rest| rest.split_once('/'));
             let path = match referred {
                 Some((_, from_root)) => join("", fixed(from_root)),
@@ -68,12 +68,18 @@ impl Roots {
                 |path: &String| file_name(path) == "values.yaml" && Some(parent(path)) == directory.as_deref();
             self.extras.extend(path.ok().filter(|path| !is_default(path) && counts(referred.map(|(name, _)| name))));
         }
+        self.extras.extend(libraries(source).filter(|_| counts(None)));
         self.directories.extend(directory);
     }
 
     pub fn all(self) -> impl Iterator<Item = String> {
         self.directories.into_iter().chain(self.extras)
     }
+}
+
+/// The folders in which jsonnet looks for imports. They start at the repository's root.
+pub fn libraries(spec: &Value) -> impl Iterator<Item = String> {
+    strings(spec, &|key| key == "libs").into_iter().filter_map(|path| join("", path).ok())
 }
 
 /// Those of an Application, or of an ApplicationSet's template.

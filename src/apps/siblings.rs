@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Render, is_yaml};
+use super::{Render, holds, is_yaml};
 use crate::model::{Checkout, EntryKind, Git, Json, Kind, Object, Refusal, file_name, join, parent, relative};
 use crate::trace::Layout;
 use crate::yaml;
@@ -73,6 +73,24 @@ fn variants(git: &dyn Git, at: &Checkout, file: &str) -> Result<Vec<String>, Ref
         }
     }
     Ok(variants)
+}
+
+/// The folders of manifests whose path differs from this one in one part.
+pub fn folders_beside(git: &dyn Git, at: &Checkout, folder: &str) -> Result<Vec<String>, Refusal> {
+    let mut found = Vec::new();
+    for end in folder.match_indices('/').map(|(end, _)| end).chain([folder.len()]) {
+        let above = parent(&folder[..end]);
+        for (name, _) in git.list(at, above)?.into_iter().filter(|(_, kind)| *kind == EntryKind::Directory) {
+            let other = join(above, &format!("{name}{}", &folder[end..]))?;
+            let is_manifest = |file: &String| {
+                git.read(at, file).is_ok_and(|it| holds(&it.unwrap_or_default(), |text| text.contains("containers:")))
+            };
+            if other != folder && yaml_files(git, at, &other)?.iter().any(is_manifest) {
+                found.push(other);
+            }
+        }
+    }
+    Ok(found)
 }
 
 /// Values files in a chart's directory, or in a folder of environments inside it.

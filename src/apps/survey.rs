@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use serde_json::Value;
 
-use super::roots::{Roots, strings};
+use super::roots::{Roots, libraries, strings};
 use super::{App, World};
 use crate::config::Generated;
 use crate::model::{
-    Checkout, EntryKind, GITMODULES, Git, Json, Object, ObjectRef, Objects, Refusal, file_name, join, parent, relative,
-    submodules,
+    Checkout, EntryKind, GITMODULES, Git, Json, Kind, Object, ObjectRef, Objects, Refusal, file_name, join, parent,
+    relative, submodules,
 };
 use crate::{jsonnet, trace, yaml};
 
@@ -26,6 +26,8 @@ pub struct Survey {
     /// Each symlink with the path that it points at.
     pub(super) links: Vec<(String, String)>,
     pub(super) detours: Detours,
+    /// Those of jsonnet that any app names.
+    libraries: BTreeSet<String>,
     /// The apps of the clusters and of the files, by each path that their spec names.
     apps: HashMap<String, Vec<Known>>,
     searches: AtomicUsize,
@@ -139,8 +141,13 @@ impl Survey {
         {
             index(object, is_indirect(object), Known::Declared(number));
         }
+        let live = world.clusters.iter().flat_map(|cluster| cluster.objects.of(Kind::APPLICATION));
+        let sets = world.clusters.iter().flat_map(|cluster| cluster.objects.of(Kind::APPLICATION_SET));
+        let all = live.chain(sets).chain(declared.iter().map(|it| &it.object));
+        let mapped = detours.generated.iter().filter_map(|mapping| mapping.source.get("directory"));
+        let libraries = all.map(|app| app.at("/spec")).chain(mapped).flat_map(libraries).collect();
         let (searches, includers, by_name) = Default::default();
-        Ok(Self { at: at.clone(), declared, links, detours, apps, searches, includers, by_name })
+        Ok(Self { at: at.clone(), declared, links, detours, libraries, apps, searches, includers, by_name })
     }
 
     /// The apps whose spec names one of these paths or a directory above it. Some may come twice.
@@ -179,8 +186,13 @@ impl Survey {
         for file in git.search(&self.at, &named, &|content| holds(content, wanted))? {
             let Ok(Some(content)) = git.read(&self.at, &file) else { continue };
             if jsonnet::is_jsonnet(&file) {
-                // An import may also start at the app's directory, which is some directory above.
-                let above: Vec<_> = file.match_indices('/').map(|(end, _)| &file[..end]).chain([""]).collect();
+                // An import may also start at a library, or at the app's directory, which is some directory above.
+                let above: Vec<_> = file
+                    .match_indices('/')
+                    .map(|(end, _)| &file[..end])
+                    .chain([""])
+                    .chain(self.libraries.iter().map(String::as_str))
+                    .collect();
                 let imports = jsonnet::imports(&content);
                 let paths =
                     imports.iter().flat_map(|(name, _)| above.iter().filter_map(|start| join(start, name).ok()));

@@ -101,15 +101,28 @@ impl<'p> Loader<'_, 'p> {
     }
 
     fn explain(&mut self, program: &Program, EvalError { kind, stack_trace }: EvalError) -> String {
+        let problem = self.problem.take();
+        // A text that the program put together may hold a password, so only one that it spells out is shown.
+        let spelt = |span: SpanId, text: String| {
+            let (context, start, end) = program.span_manager().get_span(span);
+            let source = self.sources.iter().find(|(known, ..)| *known == context).and_then(|it| it.2.get(start..end));
+            source.is_some_and(|source| String::from_utf8_lossy(source).contains(&text)).then_some(text)
+        };
         let (span, what) = match kind {
-            EvalErrorKind::ImportFailed { .. } if let Some(problem) = self.problem.take() => return problem,
+            EvalErrorKind::ImportFailed { .. } if let Some(problem) = problem => return problem,
             EvalErrorKind::ImportFailed { span, path } => (Some(span), format!("{path} is not in the repository")),
-            EvalErrorKind::ExplicitError { span, message } => (Some(span), message),
-            EvalErrorKind::AssertFailed { span, message } => (Some(span), message.unwrap_or("assert failed".into())),
-            EvalErrorKind::UnknownObjectField { span, field_name } => (Some(span), format!("no field {field_name}")),
+            EvalErrorKind::ExplicitError { span, message } => {
+                (Some(span), spelt(span, message).unwrap_or("an error".into()))
+            }
+            EvalErrorKind::AssertFailed { span, message } => {
+                (Some(span), message.and_then(|it| spelt(span, it)).unwrap_or("a failed assert".into()))
+            }
+            EvalErrorKind::UnknownObjectField { span, field_name } => {
+                (Some(span), format!("no field {}", spelt(span, field_name).unwrap_or("of that name".into())))
+            }
             EvalErrorKind::UnknownExtVar { name, .. } => (None, format!("no external variable {name}")),
             EvalErrorKind::CallParamNotBound { span, param_name } => (span, format!("no argument {param_name}")),
-            EvalErrorKind::Other { span, message } => (span, message),
+            EvalErrorKind::Other { span, .. } => (span, "an error".into()),
             other => (None, in_words(&other)),
         };
         let callers = stack_trace.iter().rev().filter_map(|item| match item {

@@ -9,8 +9,11 @@ use crate::apps::helm_release::{self, ChartVersion};
 use crate::apps::{Manifests, Scene, is_template};
 use crate::manifest::{Fields, is_known_field};
 use crate::model::text::{code, list};
-use crate::model::{Concern, Findings, Json, Kind, Object, ObjectRef, Refusal, Warning, file_name, images, relative};
+use crate::model::{
+    Concern, EntryKind, Findings, Json, Kind, Object, ObjectRef, Refusal, Warning, file_name, images, relative,
+};
 use crate::release::{ExpectedApp, Fault, Kinds, Release, mismatch, references};
+use crate::trace::Layout;
 
 pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
     let warnings = &mut findings.warnings;
@@ -19,6 +22,7 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
         warnings.extend(migration_scripts(release));
         warnings.extend(missing_history(trial, release));
         warnings.extend(undefined_variables(trial, release)?);
+        warnings.extend(inside_a_submodule(trial, release)?);
         let versions: Vec<_> = release.history().into_iter().flat_map(|it| [&it.bad, &it.good]).collect();
         let workloads: BTreeSet<_> =
             release.running().iter().map(|(name, _)| name).chain([release.subject()]).collect();
@@ -55,6 +59,21 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
         warnings.push(Warning::new(Concern::ChartTemplate, text));
     }
     Ok(())
+}
+
+/// Other environments are looked for in the repository itself, and a submodule that holds one app may hold more.
+fn inside_a_submodule(trial: &Trial, release: &Release) -> Result<Option<Warning>, Refusal> {
+    let (git, at) = (trial.head.world.git, &trial.survey.at);
+    let layouts = trial.head.render(release.app())?.plan.layouts();
+    let is_inside = layouts.iter().filter_map(Layout::place).any(|place| !at.holds(place));
+    let edited = trial.edited.version.overlay.keys().map(|file| &file.path);
+    let moved: Vec<_> =
+        edited.filter(|path| is_inside && git.entry(at, path) == Ok(Some(EntryKind::Submodule))).collect();
+    let text = format!(
+        "This moves all of the submodule {} back. trueup did not look inside it for environments that no app it can see deploys.",
+        list(&moved)
+    );
+    Ok((!moved.is_empty()).then(|| Warning::new(Concern::UncheckedEnvironments, text)))
 }
 
 fn undefined_variables(trial: &Trial, release: &Release) -> Result<Option<Warning>, Refusal> {

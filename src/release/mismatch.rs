@@ -53,8 +53,8 @@ fn origin(app: &Object, live: &Object) -> Origin {
         false => writers.iter().any(|entry| !is_hand(entry)),
     };
     match hand {
-        _ if status == Some("OutOfSync") => Origin::OutOfSync,
         Some(hand) => Origin::Hand(name(hand)),
+        None if status == Some("OutOfSync") => Origin::OutOfSync,
         None if is_alone && is_vouched_for => Origin::Controller,
         None => Origin::Unknown,
     }
@@ -75,7 +75,13 @@ fn next_step(app: &App, settings: &str) -> String {
 pub fn unexplained(head: &Scene, app: &App, subject: &ObjectRef, fields: &[&Path]) -> Result<Refusal, Refusal> {
     let (render, live) = (head.render(app)?, head.world.clusters[app.cluster].objects.get(subject));
     let origin = live.map_or(Origin::Unknown, |live| origin(&app.object, live));
-    let (owner, workload, settings) = (code(app.object.reference()), code(subject), render.plan.settings());
+    let (owner, workload, mut settings) = (code(app.object.reference()), code(subject), render.plan.settings());
+    if app.object.is(Kind::KUSTOMIZATION) && render.lookups.iter().any(|source| source.is(Kind::OCI_REPOSITORY)) {
+        settings.insert_str(
+            0,
+            "Your pipeline may change the manifests before it pushes them; `render.generated` can say how. ",
+        );
+    }
     if origin == Origin::Controller && !settings.is_empty() && deployed(head, app)?.is_some() {
         let how = match render.find(&head.world, subject)? {
             None => "renders no such object".into(),
@@ -86,7 +92,15 @@ pub fn unexplained(head: &Scene, app: &App, subject: &ObjectRef, fields: &[&Path
         return Ok(Refusal::new(Code::RenderDiffers, reason, next_step(app, &settings)));
     }
     let next_step = match origin {
-        Origin::OutOfSync => "The change was made in the cluster. Sync the app to bring back what git declares.".into(),
+        Origin::OutOfSync if settings.is_empty() => {
+            "The change was made in the cluster. Sync the app to bring back what git declares.".into()
+        }
+        // It may be out of sync only because git has moved on.
+        Origin::OutOfSync => format!(
+            "Argo CD finds it out of sync. If its diff shows the failed version as a change in the cluster, sync the \
+             app. If not, trueup renders it otherwise. {}",
+            next_step(app, &settings)
+        ),
         Origin::Hand(program) => format!("The change was made in the cluster, with {}. Undo it there.", code(program)),
         Origin::Controller | Origin::Unknown => format!(
             "Nothing shows who made the change. Look for a webhook or an operator that rewrites {workload}, and for a \

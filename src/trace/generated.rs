@@ -9,7 +9,13 @@ use serde_json::{Value, json};
 
 use super::{Context, Plan, argocd, flux};
 use crate::config::Generated;
-use crate::model::{Json, Kind, Object, Objects, Refusal, RepoUrl, join};
+use crate::model::{Checkout, Json, Kind, Object, Objects, Refusal, RepoUrl, join};
+
+/// Whether a file is written in a language that generates manifests.
+pub fn is_program(path: &str) -> bool {
+    const LANGUAGES: [&str; 9] = ["jsonnet", "libsonnet", "cue", "pkl", "dhall", "star", "j2", "gotmpl", "k"];
+    path.rsplit_once('.').is_some_and(|(_, extension)| LANGUAGES.contains(&extension))
+}
 
 /// Where an app takes manifests from, as its spec says.
 pub struct Address<'a> {
@@ -101,6 +107,8 @@ pub struct Mapped {
     pub stand_in: Object,
     /// Absent where the output is an artifact in a registry.
     pub output: Option<RepoUrl>,
+    url: String,
+    pub branch: Option<String>,
     pub folder: String,
     /// The output's folder and branch, for people.
     pub name: String,
@@ -109,17 +117,31 @@ pub struct Mapped {
 
 impl Mapped {
     pub(super) fn plan(app: &Object, address: Option<Address>, context: &Context) -> Result<Option<Self>, Refusal> {
-        let Some(address) = address else { return Ok(None) };
+        // An app that trueup made up has no namespace, and stands for a source already.
+        let Some(address) = address.filter(|_| !app.namespace().is_empty()) else { return Ok(None) };
         let Some(stand_in) = address.stand_in(app, &context.config.render.generated) else { return Ok(None) };
         // A pipeline renders with no cluster at hand, so its charts are told of none.
-        let plan = argocd::plan_as_written(&stand_in, &Context { cluster: &Objects::default(), ..*context })?;
+        let plan = argocd::plan(&stand_in, &Context { cluster: &Objects::default(), ..*context })?;
         let (output, path) = (RepoUrl::parse(address.url), join("", address.path)?);
         let name = match (&output, address.branch) {
             (None, _) => address.url.into(),
             (_, Some(branch)) => format!("{branch}:{path}"),
             (_, None) => path.clone(),
         };
-        Ok(Some(Self { stand_in, output, folder: path, name, plan: plan.into() }))
+        let (url, branch) = (address.url.into(), address.branch.map(String::from));
+        Ok(Some(Self { stand_in, output, url, branch, folder: path, name, plan: plan.into() }))
+    }
+
+    /// Whether the output is on this branch.
+    pub fn is_on(&self, at: &Checkout) -> bool {
+        let branch = self.branch.as_deref().map(|name| name.trim_start_matches("refs/heads/"));
+        self.output.as_ref() == Some(&at.repo)
+            && branch.is_none_or(|name| name == "HEAD" || at.branch.as_deref() == Some(name))
+    }
+
+    /// The stand-in for another folder of the same branch.
+    pub fn beside(&self, folder: &str, mappings: &[Generated]) -> Option<Object> {
+        Address { url: &self.url, branch: self.branch.as_deref(), path: folder }.stand_in(&self.stand_in, mappings)
     }
 }
 

@@ -27,7 +27,7 @@ mod tests;
 
 pub use destinations::{deploys_here, destination, note_destination, work_out_destinations};
 use files::Files;
-pub use generated::{Mapped, stand_ins};
+pub use generated::{Mapped, is_program, stand_ins};
 pub use helm::web_url;
 pub use job::*;
 pub use owner::owner;

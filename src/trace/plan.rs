@@ -32,6 +32,18 @@ pub enum Layout {
     },
 }
 
+impl Layout {
+    /// Absent for a chart that is not in git.
+    pub fn place(&self) -> Option<&Place> {
+        match self {
+            Layout::Directory { directory: place }
+            | Layout::Kustomize { file: place }
+            | Layout::Command { directory: place } => Some(place),
+            Layout::Helm { chart, .. } => chart.as_ref(),
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub(super) app: ObjectRef,

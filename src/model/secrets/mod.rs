@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 use aho_corasick::{AhoCorasick, MatchKind};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-pub use names::names_a_secret;
+pub use names::{describes, names_a_secret};
 use serde_json::Value;
 pub use shapes::hide_credentials;
 

@@ -8,7 +8,7 @@ use crate::apps::{Manifests, Render, Scene, Version};
 use crate::model::text::{code, list};
 use crate::model::{Code, Concern, Findings, Json, Kind, Refusal, Warning, relative};
 use crate::release::Release;
-use crate::trace::{self, Mapped};
+use crate::trace::{self, Layout, Mapped};
 
 pub fn check(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
     for release in trial.expected.releases() {
@@ -17,12 +17,17 @@ pub fn check(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
         if mapped.iter().any(|it| it.output.is_some()) {
             renders_the_output(trial, release, &render)?;
         }
-        mapped.into_iter().for_each(|mapped| tell_of_the_pipeline(trial, release, mapped, findings));
+        for mapped in mapped {
+            tell_of_the_pipeline(trial, release, mapped, findings);
+            findings.warnings.extend(other_outputs(trial, release, mapped));
+        }
         let pushed = render.lookups.iter().filter(|source| source.is(Kind::OCI_REPOSITORY));
         let is_followed = render.app.is(Kind::KUSTOMIZATION) && render.plan.mapped().is_empty();
         findings.notes.extend(pushed.filter(|_| is_followed).map(|source| {
             let artifact = code(source.text("/spec/url").unwrap_or_default());
-            format!("The cluster gets this change once your pipeline has pushed it to {artifact}.")
+            let layouts = render.plan.layouts();
+            let own = list(layouts.iter().filter_map(Layout::place).map(|place| format!("./{}", place.path)));
+            format!("trueup takes {artifact} to hold a copy of {own}. The cluster gets this change once your pipeline has pushed it.")
         }));
         findings.warnings.extend(signs::warning(trial, release)?);
     }
@@ -37,8 +42,20 @@ fn renders_the_output(trial: &Trial, release: &Release, render: &Render) -> Resu
         config.render.generated.clear();
         trace::plan(&render.app, &trace::Context { config: &config, ..*context })
     });
-    let noise = render.noise(world)?;
-    let output = Manifests::new(&output?.render(world.renderer)?, noise);
+    let (output, noise) = (output?, render.noise(world)?);
+    let names = || list(render.plan.mapped().into_iter().map(|mapped| &mapped.name));
+    if output.layouts().iter().any(|it| it.place().is_some_and(|place| place.branch.is_none())) {
+        return Err(Refusal::new(
+            Code::PinnedRevision,
+            format!(
+                "{} takes {} at a tag or a commit, so no new render reaches it",
+                code(render.app.reference()),
+                names()
+            ),
+            "Move the app's pin back to the revision that was running.",
+        ));
+    }
+    let output = Manifests::new(&output.render(world.renderer)?, noise);
     let differences = |scene: &Scene| {
         Ok::<_, Refusal>(Manifests::new(scene.render(release.app())?.objects(world)?, noise).changes(&output))
     };
@@ -48,13 +65,31 @@ fn renders_the_output(trial: &Trial, release: &Release, render: &Render) -> Resu
     if now.is_empty() || bad.is_some_and(|bad| differences(&head.at(bad.clone())).is_ok_and(|it| it.is_empty())) {
         return Ok(());
     }
-    let names = render.plan.mapped().into_iter().map(|mapped| &mapped.name);
     Err(Refusal::new(
         Code::RenderDiffers,
-        format!("the source in `render.generated` does not render to {}: {} would differ", list(names), list(now)),
+        format!("the source in `render.generated` does not render to {}: {} would differ", names(), list(now)),
         "If your pipeline is still running, wait for it. Otherwise make the entry render as the pipeline does; \
          `trueup render` shows what it gives.",
     ))
+}
+
+/// Nothing lists all that a pipeline renders. A file whose path names this very output is taken to serve no other.
+fn other_outputs(trial: &Trial, release: &Release, mapped: &Mapped) -> Option<Warning> {
+    const COMMON: [&str; 9] =
+        ["env", "envs", "environments", "clusters", "manifests", "apps", "deploy", "out", "latest"];
+    let words = |text: &str| Vec::from_iter(text.split(|it: char| !it.is_alphanumeric()).map(str::to_owned));
+    let branch = mapped.branch.as_deref().filter(|_| !mapped.is_on(&trial.survey.at)).unwrap_or_default();
+    let mut own = [words(branch), words(&mapped.folder)].concat();
+    own.retain(|word| !COMMON.contains(&&**word) && !signs::OUTPUT_WORDS.contains(&&**word) && !word.is_empty());
+    own.retain(|word| !words(&release.subject().name).contains(word));
+    let edited = trial.edited.version.overlay.keys().map(|file| &file.path);
+    let shared: Vec<_> =
+        edited.filter(|path| own.is_empty() || !own.iter().all(|word| words(path).contains(word))).collect();
+    let text = format!(
+        "Your pipeline may render other environments from {} too. trueup checked only those that it knows the source of.",
+        list(&shared)
+    );
+    (!shared.is_empty()).then(|| Warning::new(Concern::UncheckedEnvironments, text))
 }
 
 fn tell_of_the_pipeline(trial: &Trial, release: &Release, mapped: &Mapped, findings: &mut Findings) {

@@ -26,34 +26,32 @@ static HEADER: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!("(?i){}", forms.join("|"))).ok()
 });
 static NAMES_A_SOURCE: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let words =
-        r"\b(render(ed|ing)?|hydrat(e|ed|ing)|(re)?generat(e|ed|ing)|built from|source[- ](commit|sha|revision))\b";
-    Regex::new(&format!(r"(?i){words}.*?\b(?<commit>[0-9a-f]{{7,40}})\b")).ok()
+    let verb = r"\b(render(ed|ing)?|hydrat(e|ed|ing)|(re)?generat(e|ed|ing)|built)";
+    let lead = format!(r"({verb}( .*?\b(from|at))?|\bsource[- ](commit|sha|revision))");
+    Regex::new(&format!(r"(?i){lead}:? +(commit )?(\S+@)?(sha1:)?(?<commit>[0-9a-f]{{7,40}})\b")).ok()
 });
-const LANGUAGES: [&str; 11] =
-    ["jsonnet", "libsonnet", "cue", "pkl", "dhall", "nix", "star", "j2", "tmpl", "gotmpl", "k"];
+
+pub const OUTPUT_WORDS: [&str; 4] = ["rendered", "renders", "generated", "hydrated"];
 
 pub fn warning(trial: &Trial, release: &Release) -> Result<Option<Warning>, Refusal> {
     let (git, at) = (trial.head.world.git, &trial.survey.at);
     let render = trial.head.render(release.app())?;
     let inputs = render.all_inputs();
-    let is_plain = render.plan.layouts().iter().all(|it| !matches!(it, Layout::Helm { .. } | Layout::Command { .. }));
     for file in trial.edited.version.overlay.keys().filter(|file| inputs.files.contains(file)) {
         let (path, content) = (&file.path, git.read(at, &file.path)?.unwrap_or_default());
         let text = yaml::decode(&content).unwrap_or_default();
-        let mut sign = header(&text).filter(|_| is_template(git, at, path) == Ok(false));
-        sign = sign.or(attribute(git, at, path)?);
-        // Values and kustomizations are what a pipeline starts from, so only whole manifests get the weaker signs.
-        if is_plain && is_yaml(path) && text.contains("kind:") && text.contains("containers:") {
-            let shipped = release.history().and_then(|history| history.shipped.clone());
-            let commit = shipped.map_or_else(|| last_render(git, at, path, &text), |commit| Ok(Some(commit)))?;
-            let source = [
-                hydrator(git, at, path)?,
-                commit.as_ref().and_then(|commit| rendering_commit(commit, &text)),
-                commit.as_ref().and_then(|commit| changed_together(trial, commit, path)),
-            ];
-            sign = source.into_iter().flatten().next().or(sign);
-        }
+        let shipped = release.history().and_then(|history| history.shipped.clone());
+        let commit = shipped.map_or_else(|| last_render(git, at, path, &text), |commit| Ok(Some(commit)))?;
+        let is_written_out = text.contains("containers") && is_template(git, at, path) == Ok(false);
+        let edited =
+            trial.edited.version.overlay[file].as_deref().and_then(|it| yaml::decode(it).ok()).unwrap_or_default();
+        // In a file of many documents, the first speaks for all and each other for itself.
+        let mut documents = text.split("\n---").enumerate().filter(|(number, it)| *number == 0 || !edited.contains(it));
+        let sign = (hydrator(git, at, path)?)
+            .or_else(|| rendering_commit(commit.as_ref()?, &text))
+            .or_else(|| changed_together(trial, commit.as_ref().filter(|_| is_written_out)?, path))
+            .or_else(|| documents.find_map(|(_, it)| header(it)).filter(|_| is_template(git, at, path) == Ok(false)))
+            .or(attribute(git, at, path)?);
         if let Some(sign) = sign {
             let text = format!(
                 "{} looks generated: {sign}. The next render would bring the failed version back, so revert it in the \
@@ -138,7 +136,7 @@ fn last_render(git: &dyn Git, at: &Checkout, path: &str, text: &str) -> Result<O
 }
 
 fn is_named_as_output(path: &str) -> bool {
-    ["render", "generat", "hydrat"].iter().any(|word| parent(path).contains(word))
+    parent(path).split(|it: char| !it.is_alphanumeric()).any(|word| OUTPUT_WORDS.contains(&word))
 }
 
 /// The files that the release's commit moved to the failed version too, that a tool renders, and that no app reads.
@@ -154,7 +152,7 @@ fn changed_together(trial: &Trial, commit: &Commit, output: &str) -> Option<Stri
     });
     let mut sources = Vec::new();
     for path in changed.iter().filter(|path| *path != output && changed.iter().any(|it| it == output)) {
-        let is_program = path.rsplit_once('.').is_some_and(|(_, extension)| LANGUAGES.contains(&extension));
+        let is_program = trace::is_program(path);
         // Beside an output that is not named as one, other values may as well be another environment's.
         let is_settings =
             is_yaml(path) && (is_named_as_output(output) || (is_in_directory && is_about_the_same(path, output)));
@@ -210,8 +208,10 @@ mod tests {
         for (message, source) in [
             ("Render manifests from main@1a2b3c4", Some("1a2b3c4")),
             ("Update prod\n\nSource-Commit: 9f8e7d6c5b4a", Some("9f8e7d6c5b4a")),
+            ("Render 1a2b3c4", Some("1a2b3c4")),
             ("Deploy cart 1a2b3c4", None),
-            ("Generate the image for 5d6e7f8", None),
+            ("Fix rendering of the basket (1a2b3c4)", None),
+            ("Built from 5d6e7f8", None),
             ("Regenerate on 20261225", None),
             ("Render the page\n\nThis reverts commit 1a2b3c4.", None),
         ] {

@@ -52,17 +52,6 @@ fn open_source<'a>(source: &Value, context: &Context<'a>) -> Result<Files<'a>, R
 }
 
 pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
-    plan_with(app, context, &|source| Mapped::plan(app, Address::of_argo_cd(source), context))
-}
-
-/// Without following `render.generated`.
-pub fn plan_as_written(app: &Object, context: &Context) -> Result<Plan, Refusal> {
-    plan_with(app, context, &|_| Ok(None))
-}
-
-type Mapping<'a> = &'a dyn Fn(&Value) -> Result<Option<Mapped>, Refusal>;
-
-fn plan_with(app: &Object, context: &Context, mapped: Mapping) -> Result<Plan, Refusal> {
     let (reader, all) = (Reader::default(), sources(app));
     if all.is_empty() {
         return Err(broken(format!("{} has no source", code(app.reference()))));
@@ -70,7 +59,7 @@ fn plan_with(app: &Object, context: &Context, mapped: Mapping) -> Result<Plan, R
     let tracer = Tracer { app, context, reader: &reader };
     let mut planned = Vec::new();
     for (index, source) in all.iter().enumerate() {
-        if let Some(mapped) = mapped(source)? {
+        if let Some(mapped) = Mapped::plan(app, Address::of_argo_cd(source), context)? {
             planned.push(Source::Generated(mapped, None));
         } else if is_packaged(source) {
             planned.push(helm::packaged(&tracer, source)?);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::ignore::{DEFAULTS, Ignore};
-use super::{Variables, artifact, source};
+use super::{Variables, artifact, pushed, source};
 use crate::model::text::code;
 use crate::model::{EntryKind, Json, Kind, Object, Refusal, join};
 use crate::trace::failure::unsupported;
@@ -17,6 +17,9 @@ use crate::trace::{Context, Files, Renderer};
 pub fn plan(app: &Object, context: &Context) -> Result<Plan, Refusal> {
     let reader = Reader::default();
     let source = source::find(app, &[Kind::GIT_REPOSITORY, Kind::OCI_REPOSITORY, Kind::ARTIFACT_GENERATOR], context)?;
+    if source.is(Kind::OCI_REPOSITORY) {
+        pushed::ensure_it_moves(&source)?;
+    }
     let planned = match Mapped::plan(app, Address::of_flux(app, &source), context)? {
         Some(mapped) if !app.items("/spec/components").is_empty() => {
             return Err(unsupported(format!(

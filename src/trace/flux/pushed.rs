@@ -7,7 +7,7 @@ use crate::model::{
     Code, EntryKind, Json, Kind, Object, Refusal, RepoUrl, Revision, file_name, join, parent, relative,
 };
 use crate::trace::kustomize::FILE_NAMES;
-use crate::trace::{Context, Files, output};
+use crate::trace::{Context, Files, is_program, output};
 use crate::yaml;
 
 const SOURCE: &str = "org.opencontainers.image.source";
@@ -31,13 +31,6 @@ pub fn open<'a>(app: &Object, declared: &Object, context: &Context<'a>) -> Resul
             "the artifact of {about} does not name the git repository that it was made from"
         )));
     };
-    if let Some(pin) = fixed_version(declared, name) {
-        return Err(Refusal::new(
-            Code::PinnedRevision,
-            format!("{about} is pinned to the artifact {}, so no commit to {} changes it", code(pin), code(&repo)),
-            "Set its `ref` back to the artifact that was running.",
-        ));
-    }
     let whole = context.open(&repo, &name.map_or(Revision::DefaultBranch, |name| Revision::Any(name.into())))?;
     let head = context.workspace.at_head();
     let head = head
@@ -53,15 +46,22 @@ pub fn open<'a>(app: &Object, declared: &Object, context: &Context<'a>) -> Resul
     Ok(files)
 }
 
-/// A digest, or a tag with a version or a commit in it. A tag such as `latest`, or the branch's name, moves.
-fn fixed_version<'a>(source: &'a Object, branch: Option<&str>) -> Option<&'a str> {
+/// No commit reaches a source that names a digest, or a tag with a version or a commit in it. A tag such as `latest`
+/// moves.
+pub fn ensure_it_moves(source: &Object) -> Result<(), Refusal> {
     let tag = source.text("/spec/ref/tag").filter(|_| source.text("/spec/ref/semver").is_none());
     let is_fixed = |tag: &&str| {
         let is_commit = |word: &str| word.len() >= 7 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
         let is_version = |word: &str| word.trim_start_matches('v').starts_with(|first: char| first.is_ascii_digit());
-        (Some(*tag) != branch && tag.split(['-', '_']).any(is_commit)) || is_version(tag)
+        tag.split(['-', '_']).any(is_commit) || is_version(tag)
     };
-    source.text("/spec/ref/digest").or(tag.filter(is_fixed))
+    source.text("/spec/ref/digest").or(tag.filter(is_fixed)).map_or(Ok(()), |pin| {
+        Err(Refusal::new(
+            Code::PinnedRevision,
+            format!("{} is pinned to the artifact {}, so no commit changes it", code(source.reference()), code(pin)),
+            "Set its `ref` back to the artifact that was running.",
+        ))
+    })
 }
 
 /// Nothing records which folder was pushed. It is the one that holds the app's workloads, if only one can be.
@@ -97,14 +97,17 @@ fn root(repository: &crate::model::Files, app: &Object) -> Result<Result<String,
             _ => Err(format!("it could be any of {}", list(fitting))),
         });
     }
-    let kustomizations = search(&|name| FILE_NAMES.contains(&name), &|_| true)?;
+    // With no path to go by, the artifact may as well be the output of anything else that renders.
+    let renders = |name: &str| FILE_NAMES.contains(&name) || name == "Chart.yaml" || is_program(name);
+    let sources = search(&renders, &|_| true)?;
+    let kustomizations: Vec<_> = sources.iter().filter(|it| FILE_NAMES.contains(&file_name(it))).collect();
     let outermost = candidates.iter().rfind(|directory| kustomizations.iter().any(|file| parent(file) == **directory));
     Ok(match outermost {
-        Some(root) if holds(root, &kustomizations) => Ok((*root).into()),
-        None if kustomizations.is_empty() && manifests.iter().all(|it| parent(it) == candidates[0]) => {
+        Some(root) if holds(root, &sources) => Ok((*root).into()),
+        None if sources.is_empty() && manifests.iter().all(|it| parent(it) == candidates[0]) => {
             Ok(candidates[0].into())
         }
-        _ => Err(format!("it could be made from any of {}", list(kustomizations.iter().chain(&manifests)))),
+        _ => Err(format!("it could be made from any of {}", list(sources.iter().chain(&manifests)))),
     })
 }
 

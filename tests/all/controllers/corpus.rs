@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
@@ -142,7 +143,8 @@ impl Case<'_> {
         for one in inputs.iter().chain([&app]) {
             kube.try_apply(one)?;
         }
-        // The controllers only say that they wait while the source is on its way.
+        // The controllers say the same while the source is on its way as when it will never come.
+        let started = Instant::now();
         tools::until("Flux's verdict", || {
             let status = kube.get(&app)["status"].take();
             let ready = status["conditions"].as_array()?.iter().find(|it| it["type"] == "Ready")?;
@@ -154,7 +156,8 @@ impl Case<'_> {
                 "no artifact available",
                 "building artifact",
             ];
-            (ready["status"] != "Unknown" && !is_early.iter().any(|it| message.contains(it))).then_some(())
+            let is_final = ready["status"] != "Unknown" && !is_early.iter().any(|it| message.contains(it));
+            (is_final || started.elapsed() > Duration::from_secs(20)).then_some(())
         });
         let compare = |ours: &[Value]| match app["kind"] == "HelmRelease" {
             true => oracle::against_helm_controller(kube, &app, ours),

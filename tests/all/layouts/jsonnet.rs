@@ -49,6 +49,21 @@ fn an_import_that_another_environment_shares_is_not_edited() {
     };
     shared().app("staging", json!({"path": "staging"})).plan().refuses("shared-edit", "argocd/staging");
     shared().plan().refuses("shared-edit", "staging");
+    shared().app("root", json!({"path": "."})).plan().refuses("shared-edit", "staging");
+}
+
+#[test]
+fn a_library_that_another_environment_shares_is_not_edited() {
+    let (main, libs) = ("(import 'cart.libsonnet')(import 'tag.json')\n", json!({"jsonnet": {"libs": ["lib"]}}));
+    let shared = || {
+        let story = story(main).file("lib/tag.json", "\"<<1.4.0|1.5.0>>\"\n").file("staging/main.jsonnet", main);
+        story.source(json!({"directory": libs}))
+    };
+    shared()
+        .app("staging", json!({"path": "staging", "directory": libs}))
+        .plan()
+        .refuses("shared-edit", "argocd/staging");
+    shared().plan().refuses("shared-edit", "staging");
 }
 
 #[test]
@@ -65,6 +80,10 @@ fn a_program_reads_nothing_outside_its_repository_and_is_stopped_in_time() {
 #[test]
 fn an_error_names_its_file_and_line() {
     story("\n\nerror 'no tag'").plan().refuses("render-failed", "no tag at prod/main.jsonnet:3");
+    let put_together = story("local word = 'hunter2';\nerror 'cannot use ' + word").plan();
+    assert!(
+        !put_together.refuses("render-failed", "an error at prod/main.jsonnet:2").entry.to_string().contains("hunter2")
+    );
     let broken = story("import 'broken.libsonnet'").file("prod/broken.libsonnet", "{\n  a: ,\n}");
     broken.plan().refuses("render-failed", "a syntax error in prod/broken.libsonnet:2");
 }

@@ -21,6 +21,13 @@ fn output_that_is_not_mapped_is_edited_with_a_warning_that_names_its_source() {
         (plain().file(".gitattributes", "prod/** linguist-generated\n"), "`.gitattributes`"),
         (plain().file("src/cart.jsonnet", "{tag: '<+1.4.0|1.5.0+>'}\n"), "`src/cart.jsonnet`"),
         (plain().file("chart/values-prod.yaml", "tag: <+1.4.0|1.5.0+>\n"), "`chart/values-prod.yaml`"),
+        (
+            Story::plain(&format!(
+                "kind: A\nmetadata: {{name: a}}\n---\n# Source: c/templates/a.yaml\n{}",
+                manifest(BUMPED_IMAGE)
+            )),
+            "c/templates",
+        ),
         (plain().released_as("Render main@9f8e7d6"), "`9f8e7d6`"),
     ] {
         story.plan().reverts().warns(&[("generated-output", source)]);
@@ -60,6 +67,30 @@ fn a_mapping_that_renders_something_else_than_the_output_is_not_trusted() {
     if available(&["kustomize"]) {
         let other = manifest("reg.example/cart").replace("replicas: 2", "replicas: 9");
         mapped(&manifest(BUMPED_IMAGE), &other).plan().refuses("render-differs", "Rollout shop/cart");
+    }
+}
+
+#[test]
+fn a_shared_source_is_edited_only_with_care_for_outputs_that_no_app_deploys() {
+    if available(&["kustomize"]) {
+        let (image, overlay) = ("reg.example/cart:<+1.4.0|1.5.0+>", "resources: [../../base]\n");
+        let story = || mapped(&manifest(image), &manifest(BUMPED_IMAGE)).file("src/prod/kustomization.yaml", overlay);
+        story()
+            .plan()
+            .reverts()
+            .warns(&[("generated-output", "render again"), ("unchecked-environments", "base/cart.yaml")]);
+
+        let mapping = json!({"repository": URL, "path": "{env}", "source": {"path": "src/prod"}});
+        let story = story().config(&json!({"render": {"generated": [mapping]}}).to_string());
+        story.file("staging/cart.yaml", &manifest(image)).plan().refuses("shared-edit", "staging");
+    }
+}
+
+#[test]
+fn a_source_is_not_edited_for_an_output_that_is_pinned() {
+    if available(&["kustomize"]) {
+        let story = mapped(&manifest("reg.example/cart:<+1.4.0|1.5.0+>"), &manifest("reg.example/cart"));
+        story.source(json!({"targetRevision": "$HEAD"})).plan().refuses("pinned-revision", "no new render reaches it");
     }
 }
 
@@ -113,6 +144,8 @@ fn an_artifact_whose_source_is_in_doubt_needs_a_mapping() {
         let objects = |metadata| pushed("./", json!({"tag": "prod"}), metadata);
         overlays().plan_for(objects(origin())).refuses("unsupported-source", "render.generated");
         overlays().plan_for(objects(json!({}))).refuses("unsupported-source", "does not name the git repository");
+        let beside_a_chart = Story::helm(&[]).file("dev/cart.yaml", &deployment(BUMPED_IMAGE));
+        beside_a_chart.plan_for(objects(origin())).refuses("unsupported-source", "chart/Chart.yaml");
         let source = json!({"repoURL": URL, "path": "deploy/envs/{env}"});
         let mapping = json!({"repository": "oci://reg.example/manifests/cart", "branch": "{env}", "source": source});
         let config = json!({"render": {"generated": [mapping]}}).to_string();

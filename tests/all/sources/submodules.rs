@@ -28,8 +28,14 @@ fn release(forge: &Forge, address: impl Fn(&Hosted) -> String, more: &[(&str, &s
 }
 
 fn run(forge: &Forge, repo: &Hosted) -> Value {
+    run_on(forge, repo, "prod")
+}
+
+fn run_on(forge: &Forge, repo: &Hosted, path: &str) -> Value {
+    let mut incident = Incident::new("shop", &repo.url);
+    incident.application["spec"]["source"]["path"] = path.into();
     let home = TempDir::new().unwrap();
-    std::fs::write(home.path().join("snapshot.json"), Incident::new("shop", &repo.url).snapshot()).unwrap();
+    std::fs::write(home.path().join("snapshot.json"), incident.snapshot()).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_trueup"));
     command.args(["run", "--snapshot", "snapshot.json", "--output", "json"]).args(forge.flags());
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("TRUEUP_TOKEN", &forge.token);
@@ -50,6 +56,14 @@ fn a_submodule_that_the_release_moved_is_moved_back() {
     let [pull] = repo.pulls().try_into().unwrap();
     let tree = repo.checkout(&pull.branch).git(&["ls-tree", "HEAD", "vendor/base"]);
     assert_eq!(tree, format!("160000 commit {good}\tvendor/base"));
+}
+
+#[test]
+fn an_app_inside_a_submodule_is_warned_of_its_neighbours() {
+    let Some(forge) = Forge::gitea().filter(|_| available(&["kustomize"])) else { return };
+    let (repo, _) = release(&forge, beside, &[("prod/kustomization.yaml", "resources: []\n")]);
+    let entry = run_on(&forge, &repo, "vendor/base/cart");
+    assert_eq!(entry["warnings"][0]["code"], "unchecked-environments", "{entry:#}");
 }
 
 #[test]
