@@ -91,7 +91,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_code_and_no_other() {
-        let manual = include_str!("../../docs/refusals.md");
+        let manual = include_str!("../../docs/reference/refusals.md");
         let listed: Vec<_> = manual.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
         assert_eq!(listed, Code::ALL.iter().map(|code| code.name()).collect::<Vec<_>>());
     }

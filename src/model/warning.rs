@@ -75,15 +75,7 @@ mod tests {
 
     #[test]
     fn the_manual_explains_every_warning() {
-        let manual = [
-            include_str!("../../docs/reverts.md"),
-            include_str!("../../docs/pull-requests.md"),
-            include_str!("../../docs/detection.md"),
-            include_str!("../../docs/audit.md"),
-            include_str!("../../docs/stalled.md"),
-            include_str!("../../docs/rendering.md"),
-        ]
-        .concat();
+        let manual = include_str!("../../docs/reference/warnings.md");
         let absent: Vec<_> = Concern::ALL.iter().filter(|it| !manual.contains(&format!("`{}`", it.name()))).collect();
         assert!(absent.is_empty(), "{absent:?}");
     }

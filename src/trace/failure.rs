@@ -26,7 +26,7 @@ pub fn unsupported(reason: impl Into<String>) -> Refusal {
     Refusal::new(
         Code::UnsupportedSource,
         reason,
-        "Revert this release by hand. docs/layouts.md lists what trueup can render.",
+        "Revert this release by hand. docs/reference/layouts.md lists what trueup can render.",
     )
 }
 
