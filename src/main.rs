@@ -11,6 +11,7 @@ mod reconcile;
 mod apps;
 mod backoff;
 mod cluster;
+mod courier;
 mod forge;
 mod git;
 mod leftovers;
@@ -21,7 +22,9 @@ mod render;
 // Core
 mod decide;
 mod detect;
+mod history;
 mod lifecycle;
+mod notify;
 mod prove;
 mod relapse;
 mod report;

@@ -12,12 +12,13 @@ image:
   pullSecrets: []
 
 # An existing Secret with the key `token`, or with `app-id`, `private-key.pem` and optionally `webhook-secret`.
-# Every key is also a file in /var/run/secrets/trueup, for deploy keys and certificate authorities.
+# Every key is also a file in /var/run/secrets/trueup, for deploy keys, certificate authorities and channels.
 secretName: trueup
 
 # trueup's config file. The permissions follow it:
 #   retry.limit or retry.ceiling.limit above 0 adds those to retry;
 #   detect.include, such as [stalled, undone], adds those to read plain workloads and their pods;
+#   notify.channels adds those to keep the outbox, and owners or labels in notify add one to read Namespaces;
 #   cluster.namespaces replaces the ClusterRole with Roles, and needs cluster.name and cluster.app_namespaces;
 #   cluster.skip_kinds drops those for a controller that you do not use.
 config: {}
@@ -36,6 +37,24 @@ controller:
   replicas: 2
   # Keep it above config.serve.drain.
   terminationGracePeriodSeconds: 40
+
+# For the Prometheus Operator. Both need `mode: controller`.
+serviceMonitor:
+  enabled: false
+  # Those by which your Prometheus selects ServiceMonitors.
+  labels: {}
+  interval: 30s
+
+alerts:
+  enabled: false
+  # Those by which your Prometheus selects PrometheusRules.
+  labels: {}
+  # How long git may disagree with the cluster.
+  disagreementSeconds: 3600
+  # How long a merged revert may take to reach the cluster.
+  unappliedSeconds: 900
+  # How long trueup may go without a complete pass. Keep it above config.serve.resync.
+  passSeconds: 900
 
 rbac:
   create: true

@@ -49,6 +49,8 @@ pub enum Command {
     Audit(super::audit::AuditArgs),
     /// Print what trueup takes an app to declare, with secrets hidden
     Render(super::render::RenderArgs),
+    /// The history of failed releases: by service and cause, how long git stayed wrong, and which analyses flake
+    Report(super::report::ReportArgs),
     /// Keep making passes, driven by watches, timers and webhooks
     Serve(super::serve::ServeArgs),
     /// Print the objects that --snapshot needs, never a Secret

@@ -10,6 +10,7 @@ mod doctor;
 #[cfg(test)]
 mod reference;
 mod render;
+mod report;
 mod serve;
 mod work_tree;
 
@@ -115,6 +116,7 @@ async fn execute(command: Command) -> Result<ExitCode, Error> {
         Command::Audit(args) => audit::run(args).await,
         Command::Render(args) => render::run(args).await,
         Command::Jsonnet => console::print(&jsonnet::evaluate().map_err(failed)?).map(|()| ExitCode::SUCCESS),
+        Command::Report(args) => report::run(args).await,
         Command::Serve(args) => serve::run(args).await,
         Command::Snapshot { scope } => snapshot(&scope).await,
         Command::Doctor { pass, serve } => doctor::run(&pass, serve).await,
@@ -136,6 +138,7 @@ fn settings(scope: &Scope, flags: impl IntoIterator<Item = Override>) -> Result<
     let config =
         config::load(file.as_deref(), &environment, scope.overrides().chain(flags).collect()).map_err(usage)?;
     Templates(&config.pull_request.templates).check().map_err(usage)?;
+    config.notify.check().map_err(usage)?;
     Ok(config)
 }
 

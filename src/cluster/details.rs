@@ -37,6 +37,11 @@ pub async fn read(
             let mut needs = context.needs(workload, retried.contains(&workload.reference()));
             let with_namespace = depth == Depth::Survey
                 || (config.retry.enabled() && !needs.is_empty())
+                || (config.notify.reads_namespaces()
+                    && matches!(
+                        context.examine(workload),
+                        Some(detect::Finding::Failed(_) | detect::Finding::Unprovable(_))
+                    ))
                 || (includes && matches!(context.examine(workload), Some(detect::Finding::Failed(_))));
             if let (Some(detector), Depth::Survey) = (detect::detector(workload), depth) {
                 needs.extend(detector.declared_needs(workload));

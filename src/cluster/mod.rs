@@ -7,6 +7,7 @@ mod details;
 mod error;
 mod lease;
 mod live;
+mod outbox;
 mod outline;
 mod permissions;
 mod review;

@@ -67,6 +67,8 @@ pub fn in_watched(config: &Config, has: &dyn Fn(Kind) -> bool) -> Vec<Permission
         needed.push(Permission::new(Kind::NAMESPACE, "get", &scope, "read a namespace's retry policy"));
     } else if !config.detect.include.is_empty() {
         needed.push(Permission::new(Kind::NAMESPACE, "get", &scope, "see whether a namespace is excluded"));
+    } else if config.notify.reads_namespaces() {
+        needed.push(Permission::new(Kind::NAMESPACE, "get", &scope, "read a namespace's owners and labels"));
     }
     if config.cluster.name.as_deref().is_none_or(str::is_empty) {
         let purpose = "name the cluster, unless `cluster.name` does";
@@ -94,6 +96,15 @@ pub fn for_ledger(config: &Config, namespace: &str) -> Vec<Permission> {
     } else {
         Vec::new()
     }
+}
+
+/// In the cluster that keeps the ledger, whose namespace is `home`.
+pub fn for_outbox(config: &Config, home: &str) -> Vec<Permission> {
+    let may = |verb| Permission::new(Kind::CONFIG_MAP, verb, &[home.into()].into(), "send each message once");
+    let name = &config.notify.outbox;
+    let create = (!config.retry.enabled()).then(|| may("create"));
+    let needed = create.into_iter().chain([may("get").named(name), may("patch").named(name)]);
+    needed.filter(|_| !config.notify.channels.is_empty()).collect()
 }
 
 /// What `serve` adds in the watched cluster.

@@ -43,9 +43,10 @@ impl Live {
         if to_serve {
             asked[0].1.extend(permissions::to_watch(config, has));
         }
-        if config.retry.enabled() || (to_serve && config.serve.lease.enabled) {
+        if config.retry.enabled() || !config.notify.channels.is_empty() || (to_serve && config.serve.lease.enabled) {
             let (api, namespace) = self.ledger_home()?;
             let mut needed = permissions::for_ledger(config, namespace);
+            needed.extend(permissions::for_outbox(config, namespace));
             if to_serve {
                 needed.extend(permissions::for_lease(config, namespace));
             }

@@ -40,13 +40,24 @@ pub struct Event {
 impl Live {
     /// Replaces the ledger, if it is still at the version that was read.
     pub async fn save(&self, ledger: &Ledger) -> Written {
+        let (name, data) = (&self.config.retry.ledger.name, (LEDGER_KEY, ledger.text()));
+        self.save_config_map("the retry ledger", name, data, ledger.version.as_deref()).await
+    }
+
+    /// Writes one key of a ConfigMap beside the ledger, which is at `version` or with none does not exist.
+    pub(super) async fn save_config_map(
+        &self,
+        what: &str,
+        name: &str,
+        (key, text): (&str, String),
+        version: Option<&str>,
+    ) -> Written {
         let (api, namespace) = match self.ledger_home() {
             Ok(home) => home,
             Err(error) => return Written::Denied(error.to_string()),
         };
-        let name = self.config.retry.ledger.name.as_str();
-        let mut body = json!({"data": {LEDGER_KEY: ledger.text()}});
-        let (method, path) = if let Some(version) = &ledger.version {
+        let mut body = json!({"data": {key: text}});
+        let (method, path) = if let Some(version) = version {
             // A patch leaves alone the labels of an installer that made the ConfigMap.
             body["metadata"] = json!({"resourceVersion": version});
             (Method::PATCH, api.path(Kind::CONFIG_MAP, namespace, name))
@@ -54,8 +65,7 @@ impl Live {
             body["metadata"] = json!({"name": name, "labels": {"app.kubernetes.io/managed-by": "trueup"}});
             (Method::POST, api.path(Kind::CONFIG_MAP, namespace, ""))
         };
-        write(api, &format!("write the retry ledger {}", code(format!("{namespace}/{name}"))), method, path, &body)
-            .await
+        write(api, &format!("write {what} {}", code(format!("{namespace}/{name}"))), method, path, &body).await
     }
 
     pub async fn restart(&self, restart: &Restart) -> Written {

@@ -8,6 +8,7 @@ mod forge;
 mod git;
 mod kinds;
 mod load;
+mod notify;
 mod pull_request;
 mod render;
 mod retry;
@@ -28,6 +29,7 @@ pub use forge::*;
 pub use git::*;
 pub use kinds::*;
 pub use load::*;
+pub use notify::*;
 pub use pull_request::*;
 pub use render::*;
 pub use retry::*;
@@ -50,6 +52,7 @@ pub struct Config {
     pub revert: RevertConfig,
     pub retry: RetryConfig,
     pub pull_request: PullRequestConfig,
+    pub notify: NotifyConfig,
     pub backoff: BackoffConfig,
     pub serve: ServeConfig,
 }

@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::model::text::code;
-use crate::model::{Fingerprint, Json, Object, ObjectRef};
+use crate::model::{FailedMetric, Fingerprint, Json, Object, ObjectRef};
 
 /// The ConfigMap key that holds the ledger.
 pub const LEDGER_KEY: &str = "ledger.json";
@@ -60,6 +60,9 @@ pub struct Attempt {
     /// The metric that failed for unrelated releases too, if that was the evidence.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub outage: Option<String>,
+    /// Those that failed the analysis, for `trueup report`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub metrics: Vec<FailedMetric>,
 }
 
 /// An attempt only moves down this list.

@@ -6,7 +6,7 @@ use super::policy::Policy;
 use super::{Assessment, Attempt, Context, Decision, Entry, Ledger, News, Note, State, after};
 use crate::config::RetryWhen;
 use crate::detect::{self, Hold, Incident, Restart};
-use crate::model::{Fingerprint, Kind, Object, ObjectRef};
+use crate::model::{FailedMetric, Fingerprint, Kind, Object, ObjectRef};
 use crate::triage::{Triage, Verdict};
 
 /// How long a pass that has recorded an attempt gets to say whether it sent it.
@@ -159,6 +159,7 @@ impl Case<'_> {
             resource_version: self.restart.version.clone(),
             senders: Default::default(),
             outage: self.outage.map(str::to_owned),
+            metrics: FailedMetric::all_in(&rollback.cause),
         };
         Step::Send(Box::new(self.order(attempt, spent + 1, policy)))
     }

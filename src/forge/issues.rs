@@ -59,6 +59,12 @@ impl From<WireIssue> for Issue {
     }
 }
 
+/// What to do about an error that keeps trueup from keeping issues.
+pub fn issues_fix(error: &Error) -> String {
+    let fix = "Switch the repository's issues on and let the App or token write them, or set";
+    format!("{} `notify.issues` to false.", if matches!(error, Error::Lacks(_)) { "Set" } else { fix })
+}
+
 impl IssueState {
     fn name(self) -> &'static str {
         if self == Self::Open { "open" } else { "closed" }

@@ -33,7 +33,7 @@ pub use error::Error;
 pub use forges::Forges;
 pub use github::{NewApp, checks_will_not_start, convert_manifest};
 pub use history::{PastPull, Shipment};
-pub use issues::{Issue, IssueState, NewIssue};
+pub use issues::{Issue, IssueState, NewIssue, issues_fix};
 pub use types::*;
 
 pub use crate::config::MergeMethod;
@@ -41,7 +41,6 @@ use crate::config::{PullRequestConfig, Site};
 use crate::git::{self, Change, Repositories};
 use crate::model::{CommitId, RepoUrl};
 
-#[allow(dead_code)] // Until the notifications that call the newest methods have landed.
 #[async_trait]
 pub trait Forge: Send + Sync {
     fn connection(&self) -> &Connection;

@@ -39,10 +39,15 @@ impl Network {
 
     /// It follows no redirect: each user decides which are safe.
     pub fn client(&self) -> Result<Client, String> {
+        self.client_connecting_within(CONNECT_TIMEOUT)
+    }
+
+    /// The limit of the first call holds for all.
+    pub fn client_connecting_within(&self, limit: Duration) -> Result<Client, String> {
         let build = || {
             let builder = Client::builder()
                 .redirect(reqwest::redirect::Policy::none())
-                .connect_timeout(CONNECT_TIMEOUT)
+                .connect_timeout(limit)
                 .tls_certs_merge(self.authorities.clone());
             self.proxy.iter().cloned().fold(builder, |builder, proxy| builder.proxy(proxy)).build()
         };

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pin::{Look, Pin};
 use crate::config::RevertScope;
-use crate::model::{CommitId, Edit, Fingerprint, HIDDEN, LastProof, ObjectRef, Revert};
+use crate::model::{CommitId, Edit, Failure, Fingerprint, HIDDEN, LastProof, ObjectRef, Revert};
 use crate::yaml;
 
 const OPENING: &str = "<!-- trueup:v1 ";
@@ -174,6 +174,9 @@ pub struct Marker {
     /// What `/trueup scope` last asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commanded: Option<RevertScope>,
+    /// When and why each member failed, for `trueup report`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub failures: BTreeMap<Fingerprint, Failure>,
 }
 
 impl Marker {

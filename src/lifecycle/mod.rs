@@ -302,6 +302,7 @@ fn refresh(
         last_proof: old.last_proof.clone(),
         looks: BTreeMap::new(),
         commanded: old.commanded,
+        failures: old.failures.clone(),
     };
     let replace = (content != proposal.content || *is_stranded).then(|| commit.clone());
     let due = replace.is_some() || marker.pending || marker != *old;

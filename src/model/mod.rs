@@ -3,6 +3,7 @@
 mod basis;
 mod cause;
 mod command;
+mod failure;
 mod image;
 mod kind;
 mod names;
@@ -22,6 +23,7 @@ mod workspace;
 pub use basis::*;
 pub use cause::*;
 pub use command::*;
+pub use failure::*;
 pub use image::*;
 pub use kind::*;
 pub use object::*;

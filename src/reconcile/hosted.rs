@@ -11,14 +11,14 @@ use super::lift::Lifter;
 use super::proved::Proved;
 use super::publish::{Failure, Fate, Published, Publisher, Remote, Result, Tip};
 use super::reading::{Found, Reading};
-use super::{Mode, Session, blocking, evidence};
+use super::{Mode, Session, blocking, evidence, tell};
 use crate::forge::{self, AutoMerge, Credential, Forge, NewPull};
 use crate::git::{self, Repositories};
 use crate::lifecycle::branch::{self, Trailers};
 use crate::lifecycle::scope::{self, Asked};
 use crate::lifecycle::{Awaited, Head, Marker, Member, Notice, Policy, Proposal, Pull, Standing, State, pin};
-use crate::model::{Basis, CommitId, RepoUrl};
-use crate::report::{Prose, PullReport, PullStatus, Templates};
+use crate::model::{self, Basis, CommitId, RepoUrl};
+use crate::report::{Incident, Prose, PullReport, PullStatus, Templates};
 
 /// How far before a rollback closed pull requests are searched for its members. Those on its own branch names are
 /// found at any age.
@@ -54,7 +54,9 @@ pub async fn publish(session: &Session, readings: &[Reading<'_>], repo: RepoUrl,
         awaited,
         policy: Policy {
             auto_merge: settings.auto_merge && !settings.draft,
-            decorate: !settings.labels.is_empty() || !settings.reviewers.is_empty(),
+            decorate: !settings.labels.is_empty()
+                || !settings.reviewers.is_empty()
+                || session.config.notify.tells_people(),
             patience: settings.apply_within.signed(),
             scope: session.config.revert.scope,
         },
@@ -81,7 +83,7 @@ pub async fn open_pulls(forge: &dyn Forge, repo: &RepoUrl) -> Result<Vec<Pull>> 
 }
 
 /// Anyone can open a pull request that looks like trueup's, but not from one of its branches with write access.
-async fn own(forge: &dyn Forge, repo: &RepoUrl, pulls: Vec<forge::Pull>) -> Result<Vec<Pull>> {
+pub async fn own(forge: &dyn Forge, repo: &RepoUrl, pulls: Vec<forge::Pull>) -> Result<Vec<Pull>> {
     let mut own = Vec::new();
     for pull in pulls.into_iter().filter(|pull| pull.branch.starts_with(branch::PREFIX) && !pull.from_fork) {
         let trusted = forge.is_trusted(repo, &pull).await?;
@@ -169,11 +171,17 @@ impl Hosted<'_> {
         own(self.forge, self.repo, pulls).await
     }
 
-    /// The marker with this round's proof, if that is what it proposes.
+    /// The marker with this round's proof, if that is what it proposes, and with why its members failed.
     fn with_proof(&self, marker: &Marker) -> Marker {
         let proved = self.basis.and_then(|_| self.proved.iter().find(|one| one.proposal() == marker.proposal));
         let last_proof = proved.zip(self.basis).and_then(|(one, basis)| one.last_proof(basis, marker.earlier.as_ref()));
-        Marker { last_proof, ..marker.clone() }
+        let mut marker = Marker { last_proof, ..marker.clone() };
+        for Incident { rollback, .. } in self.proved.iter().flat_map(|one| &one.incidents).map(Arc::as_ref) {
+            if marker.proposal.members.iter().any(|member| member.fingerprint == rollback.fingerprint) {
+                marker.failures.entry(rollback.fingerprint.clone()).or_insert_with(|| model::Failure::of(rollback));
+            }
+        }
+        marker
     }
 
     /// Tells the next pass which pull requests were proved again and needed no change. After an error, one that looks
@@ -416,6 +424,10 @@ impl Remote for Hosted<'_> {
     }
 
     async fn request_reviews(&self, pull: &Pull) -> Result<()> {
+        let marked = |one: &&Proved| pull.marker.as_ref().is_some_and(|it| it.proposal.overlaps(&one.proposal()));
+        if let Some(proved) = self.proved.iter().filter(|_| self.session.config.notify.tells_people()).find(marked) {
+            tell::people::tell(self.session, &self.readings, self.repo, pull, proved).await?;
+        }
         match self.session.config.pull_request.reviewers.as_slice() {
             [] => Ok(()),
             reviewers => Ok(self.forge.request_reviewers(self.repo, pull.number, reviewers).await?),

@@ -13,6 +13,7 @@ mod audit;
 mod basis;
 mod batch;
 mod evidence;
+mod history;
 mod hosted;
 mod idle;
 mod lift;
@@ -27,6 +28,7 @@ mod render;
 mod requests;
 pub mod retry;
 mod session;
+pub mod tell;
 mod turns;
 
 use std::collections::BTreeSet;
@@ -35,6 +37,7 @@ use std::sync::Arc;
 pub use audit::audit;
 pub use batch::{Batch, Worked};
 use futures::future::join_all;
+pub use history::history;
 pub use idle::{Recall, Remembered};
 pub use readings::Readings;
 pub use render::render;
@@ -50,7 +53,9 @@ pub async fn reconcile(session: &Session) -> Pass {
     let batches = readings.batches(session, &BTreeSet::new());
     let work = async |batch: &Batch| batch.work(session, session.repositories(), &recall).await;
     let parts = join_all(batches.iter().map(|batch| session.turns.take(!batch.members.is_empty(), work(batch)))).await;
-    readings.report(session, parts.iter().map(|worked| &worked.pass))
+    let pass = readings.report(session, parts.iter().map(|worked| &worked.pass));
+    tell::once(session, &readings, &pass).await;
+    pass
 }
 
 /// Runs git and the render tools off the async threads.

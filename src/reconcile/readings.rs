@@ -21,6 +21,8 @@ use crate::{decide, trace};
 
 pub struct Readings<'a> {
     pub(super) all: Vec<Reading<'a>>,
+    /// When the clusters were asked.
+    pub(super) began: Timestamp,
     /// Why the other clusters could not be read.
     errors: Vec<String>,
     /// Those that may hold a pull request of this instance.
@@ -47,7 +49,7 @@ impl<'a> Readings<'a> {
     ) -> Self {
         let mut errors: Vec<_> =
             session.clusters.iter().filter_map(|cluster| Some(cluster.as_ref().err()?.to_string())).collect();
-        let mut all = Vec::new();
+        let (began, mut all) = (Timestamp::now(), Vec::new());
         for reading in
             join_all(observations.map(async |(cluster, seen)| Ok(read(session, cluster, seen.await?).await))).await
         {
@@ -71,7 +73,7 @@ impl<'a> Readings<'a> {
         repositories.retain(|repo| session.may_publish(repo).is_ok());
         let digests = Digests::of(&all, &sources);
         let allowance = AtomicUsize::new(session.config.pull_request.max_new);
-        Self { all, errors, repositories, sources, digests, allowance }
+        Self { all, began, errors, repositories, sources, digests, allowance }
     }
 
     /// Whether no cluster could be read.

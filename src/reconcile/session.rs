@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Turns;
 use crate::cluster::{self, Cluster};
 use crate::config::Config;
+use crate::courier::Courier;
 use crate::forge::{Credential, Forge, Forges};
 use crate::git::{self, Repositories, SetupError};
 use crate::model::text::{code, list};
@@ -27,6 +28,7 @@ pub struct Session {
     /// One that could not be opened fails each pass, and hides nothing about the others.
     pub clusters: Vec<Result<Cluster, cluster::Error>>,
     pub forges: Forges,
+    pub courier: Courier,
     pub tools: Arc<Tools>,
     /// Told what a pass is busy with.
     pub on_progress: Box<dyn Fn(&str) + Send + Sync>,
@@ -54,6 +56,7 @@ impl Session {
             checkout.map(|directory| Repositories::new(&git).with_checkout(directory)).transpose()?.map(Arc::new);
         let tools = Arc::new(Tools::new(&config));
         Ok(Self {
+            courier: Courier::new(&config)?,
             config: config.into(),
             mode,
             clusters: Vec::new(),

@@ -1,4 +1,4 @@
-//! What `/metrics` shows. Every label comes from a fixed list, never from a cluster or a forge.
+//! What `/metrics` shows. Only the series about single workloads take labels from a cluster, and their number is bounded.
 
 use std::collections::HashSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -16,6 +16,10 @@ use crate::model::Fingerprint;
 use crate::report::{Action, Entry, Pass};
 
 type By<M> = Family<[(&'static str, &'static str); 1], M>;
+type Labels = Vec<(&'static str, String)>;
+
+/// How many workloads get series of their own. Those that have waited longest come first.
+const MOST_NAMED: usize = 500;
 
 pub struct Metrics {
     registry: Registry,
@@ -26,6 +30,10 @@ pub struct Metrics {
     pull_requests: By<Counter>,
     disagreement: Gauge,
     unapplied: Gauge,
+    workload_disagreement: Family<Labels, Gauge>,
+    workload_unapplied: Family<Labels, Gauge>,
+    workload_refused: Family<Labels, Gauge>,
+    messages: By<Counter>,
     last_complete: Gauge,
     passes: By<Counter>,
     duration: Histogram,
@@ -39,6 +47,19 @@ struct Memory {
     counted: HashSet<(Fingerprint, Timestamp)>,
     disagreeing_since: Option<Timestamp>,
     unapplied_since: Option<Timestamp>,
+    disagreeing: Vec<(Timestamp, Labels)>,
+    unapplied: Vec<(Timestamp, Labels)>,
+}
+
+fn labels(Entry { cluster, kind, namespace, name, .. }: &Entry) -> Labels {
+    let labels = [("cluster", cluster), ("kind", kind), ("namespace", namespace), ("name", name)];
+    labels.map(|(label, value)| (label, value.clone())).into()
+}
+
+fn oldest(entries: &[Entry], since: fn(&Entry) -> Option<Timestamp>) -> Vec<(Timestamp, Labels)> {
+    let mut waiting: Vec<_> = entries.iter().filter_map(|entry| Some((since(entry)?, entry))).collect();
+    waiting.sort_by_key(|(since, _)| *since);
+    waiting.into_iter().take(MOST_NAMED).map(|(since, entry)| (since, labels(entry))).collect()
 }
 
 const ACTIONS: [Action; 5] = [Action::Revert, Action::Retry, Action::Wait, Action::Skip, Action::Refuse];
@@ -80,6 +101,20 @@ impl Default for Metrics {
                 "Age of the oldest merged revert that the cluster lacks",
                 Gauge::default(),
             ),
+            workload_disagreement: add(
+                to,
+                "workload_disagreement_seconds",
+                "Age of each rollback that git lacks",
+                Family::default(),
+            ),
+            workload_unapplied: add(
+                to,
+                "workload_unapplied_seconds",
+                "Age of each merged revert that the cluster lacks",
+                Family::default(),
+            ),
+            workload_refused: add(to, "workload_refused", "Each workload that is refused now", Family::default()),
+            messages: add(to, "messages", "Tries at sending a message", counters("result", &["sent", "failed"])),
             last_complete: add(
                 to,
                 "last_complete_pass_timestamp_seconds",
@@ -122,7 +157,8 @@ impl Metrics {
     /// A standby knows of none.
     pub fn forget_rollbacks(&self) {
         let mut memory = self.memory();
-        (memory.disagreeing_since, memory.unapplied_since) = (None, None);
+        *memory = Memory { counted: std::mem::take(&mut memory.counted), ..Memory::default() };
+        self.workload_refused.clear();
         self.workloads.clear();
         self.refusals.clear();
     }
@@ -133,7 +169,13 @@ impl Metrics {
         let counted: HashSet<_> = rollbacks.map(|rollback| (rollback.fingerprint.clone(), rollback.at)).collect();
         self.rollbacks.inc_by(counted.difference(&memory.counted).count() as u64);
         let unapplied_since = entries.iter().filter_map(|entry| entry.unapplied_since).min();
-        *memory = Memory { counted, disagreeing_since, unapplied_since };
+        let (disagreeing, unapplied) =
+            (oldest(entries, |it| it.disagreeing_since), oldest(entries, |it| it.unapplied_since));
+        *memory = Memory { counted, disagreeing_since, unapplied_since, disagreeing, unapplied };
+        self.workload_refused.clear();
+        for (entry, code) in entries.iter().filter_map(|entry| Some((entry, entry.code?))).take(MOST_NAMED) {
+            self.workload_refused.get_or_create(&[labels(entry), vec![("code", code.name().into())]].concat()).set(1);
+        }
         for action in ACTIONS {
             let count = entries.iter().filter(|entry| entry.action == action).count();
             self.workloads.get_or_create(&[("action", action.name())]).set(count as i64);
@@ -148,6 +190,12 @@ impl Metrics {
         self.retries.get_or_create(&[("trigger", trigger)]).inc();
     }
 
+    pub fn messages(&self, sent: u64, failed: u64) {
+        for (result, count) in [("sent", sent), ("failed", failed)] {
+            self.messages.get_or_create(&[("result", result)]).inc_by(count);
+        }
+    }
+
     pub fn webhook(&self, result: &'static str) {
         self.webhooks.get_or_create(&[("result", result)]).inc();
     }
@@ -158,6 +206,14 @@ impl Metrics {
         let age = |since: Option<Timestamp>| since.map_or(0, |since| now.duration_since(since).as_secs().max(0));
         self.disagreement.set(age(memory.disagreeing_since));
         self.unapplied.set(age(memory.unapplied_since));
+        for (family, named) in
+            [(&self.workload_disagreement, &memory.disagreeing), (&self.workload_unapplied, &memory.unapplied)]
+        {
+            family.clear();
+            for (since, labels) in named {
+                family.get_or_create(labels).set(age(Some(*since)));
+            }
+        }
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);

@@ -19,6 +19,7 @@ mod metrics;
 mod passes;
 mod queues;
 mod reviews;
+mod telling;
 mod webhook;
 
 use std::net::SocketAddr;

@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::clusters::Clusters;
 use super::queues::{Queues, has_failed};
+use super::telling::{self, Latest};
 use super::{LONGEST_PAUSE, SHORTEST_PERIOD, Shared, pause};
 use crate::model::{Code, RepoUrl};
 use crate::reconcile::{Readings, Session};
@@ -78,13 +79,14 @@ impl Passes {
 
 pub async fn run(session: &Session, shared: &Shared) {
     let clusters = Clusters::new(session);
+    let (to_tell, latest) = watch::channel(None);
     tokio::select! {
-        () = make(session, shared, &clusters) => {}
+        _ = async { tokio::join!(make(session, shared, &clusters, to_tell), telling::run(session, shared, latest)) } => {}
         () = clusters.run(&shared.passes) => {}
     }
 }
 
-async fn make<'a>(session: &'a Session, shared: &Shared, clusters: &Clusters<'a>) {
+async fn make<'a>(session: &'a Session, shared: &Shared, clusters: &Clusters<'a>, to_tell: watch::Sender<Latest<'a>>) {
     let Shared { passes, metrics, draining, .. } = shared;
     let resync = session.config.serve.resync.std();
     let mut queues = Queues::new(session);
@@ -139,7 +141,10 @@ async fn make<'a>(session: &'a Session, shared: &Shared, clusters: &Clusters<'a>
         }
         let Some(news) = news else { continue };
 
-        let pass = queues.report();
+        let pass = Arc::new(queues.report());
+        if let Some(readings) = queues.readings() {
+            to_tell.send_replace(Some((readings, pass.clone())));
+        }
         log(&passes.last(), &pass, &news);
         metrics.record(&pass, &news);
         let is_over = |(number, _): &mut (u64, Instant)| queues.oldest().is_none_or(|oldest| *number < oldest);
@@ -147,7 +152,7 @@ async fn make<'a>(session: &'a Session, shared: &Shared, clusters: &Clusters<'a>
             tracing::debug!(seconds = began.elapsed().as_secs_f64(), rollbacks = pass.rollbacks.len(), "made a pass");
             metrics.pass_ended(failures == 0 && !has_failed(&pass), began.elapsed());
         }
-        passes.last.send_replace(Progress { number: latest, pass: pass.into(), done: queues.done.clone() });
+        passes.last.send_replace(Progress { number: latest, pass, done: queues.done.clone() });
     }
 }
 

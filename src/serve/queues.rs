@@ -98,6 +98,10 @@ impl<'a> Queues<'a> {
         Pass { repositories: self.done.keys().cloned().collect(), ..pass }
     }
 
+    pub fn readings(&self) -> Option<Arc<Readings<'a>>> {
+        self.latest.as_ref().map(|(_, readings)| readings.clone())
+    }
+
     /// The number of the oldest pass that has work under way.
     pub fn oldest(&self) -> Option<u64> {
         self.running.iter().map(|(number, _)| *number).min()

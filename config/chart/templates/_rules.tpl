@@ -1,6 +1,7 @@
 {{/*
 The rules of src/cluster/permissions.rs; a test holds the two together. `workloads` and `apps` take `reads`
-(which kinds are not skipped), `retries`, `serve`, `include` and `everywhere` (whether no namespaces are named).
+(which kinds are not skipped), `retries`, `serve`, `include`, `owners` (whether notifications read Namespaces) and
+`everywhere` (whether no namespaces are named).
 */}}
 
 {{- define "trueup.rules.workloads" -}}
@@ -32,10 +33,12 @@ The rules of src/cluster/permissions.rs; a test holds the two together. `workloa
 - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: {{ $read }}}
 - {apiGroups: [apps], resources: [deployments, daemonsets, statefulsets], verbs: [list]}
 {{- end }}
+{{- if or .include .owners }}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+{{- end }}
 {{- if .include }}
 {{- $stalled := has "stalled" .include }}
 {{- $sets := or .reads.StatefulSet .reads.DaemonSet }}
-- {apiGroups: [""], resources: [namespaces], verbs: [get]}
 {{- range list "Deployment" "StatefulSet" "DaemonSet" }}
 {{- if get $.reads . }}
 - {apiGroups: [apps], resources: [{{ lower . }}s], verbs: {{ $read }}}

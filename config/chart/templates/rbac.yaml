@@ -8,7 +8,10 @@
 {{- range list "Deployment" "StatefulSet" "DaemonSet" "Rollout" "AnalysisRun" "Experiment" "Canary" "HelmRelease" "Application" "ApplicationSet" "Kustomization" "GitRepository" "HelmRepository" "OCIRepository" "HelmChart" "ArtifactGenerator" }}
 {{- $_ := set $reads . (not (has (lower .) $skipped)) }}
 {{- end }}
-{{- $facts := dict "reads" $reads "retries" (gt $limit 0) "serve" $serve "include" (dig "detect" "include" list $config | default list) "everywhere" (empty $cluster.namespaces) }}
+{{- $channels := dig "notify" "channels" list $config | default list }}
+{{- $owners := has "owners" (dig "notify" "ask" list $config | default list) }}
+{{- range $channels }}{{ if .labels }}{{ $owners = true }}{{ end }}{{ end }}
+{{- $facts := dict "owners" $owners "reads" $reads "retries" (gt $limit 0) "serve" $serve "include" (dig "detect" "include" list $config | default list) "everywhere" (empty $cluster.namespaces) }}
 
 {{- /* The empty name stands for the whole cluster. */}}
 {{- $watched := list "" }}
@@ -35,12 +38,16 @@
 {{- include "trueup.grant" (dict "root" $ "purpose" "identity" "namespace" "" "rules" $rules) }}
 {{- end }}
 
-{{- /* trueup creates its ledger and its Lease itself, so that no sync resets them. RBAC cannot limit `create` to a name. */}}
+{{- /* trueup creates its ledger, its outbox and its Lease itself, so that no sync resets them. RBAC cannot limit `create` to a name. */}}
 {{- $own := "- {apiGroups: [%[1]q], resources: [%[2]s], verbs: [create]}\n- {apiGroups: [%[1]q], resources: [%[2]s], resourceNames: [%[3]q], verbs: [get, %[4]s]}" }}
 {{- $home := dig "retry" "ledger" "namespace" .Release.Namespace $config }}
 {{- if $facts.retries }}
 {{- $rules := printf $own "" "configmaps" (dig "retry" "ledger" "name" "trueup-ledger" $config) "patch" }}
 {{- include "trueup.grant" (dict "root" $ "purpose" "ledger" "namespace" $home "rules" $rules) }}
+{{- end }}
+{{- if $channels }}
+{{- $rules := printf $own "" "configmaps" (dig "notify" "outbox" "trueup-outbox" $config) "patch" }}
+{{- include "trueup.grant" (dict "root" $ "purpose" "outbox" "namespace" $home "rules" $rules) }}
 {{- end }}
 {{- if and $serve (dig "serve" "lease" "enabled" true $config) }}
 {{- $rules := printf $own "coordination.k8s.io" "leases" (dig "serve" "lease" "name" "trueup" $config) "update" }}

@@ -104,8 +104,7 @@ fn manifest(args: &CreateArgs, forge: &Url, callback: &str) -> serde_json::Resul
     fields["name"] = format!("trueup-{owner:.27}").into();
     match &args.webhook_url {
         Some(url) => fields["hook_attributes"]["url"] = url.as_str().into(),
-        // Reading issues is needed only to be told of comments.
-        None => (fields["default_events"], fields["default_permissions"]["issues"]) = (Value::Null, Value::Null),
+        None => fields["default_events"] = Value::Null,
     }
     json_patch::merge(&mut manifest, &fields);
     Ok(manifest)

@@ -63,6 +63,16 @@ async fn repository(session: &Session, repo: &RepoUrl, revisions: &BTreeSet<Stri
         let mut checks = vec![Area::Forge.ok(format!("{name} accepts pushes and shows its pull requests"))];
         let advice = forge.advise(repo, &session.config.pull_request, session.repositories(), revisions).await?;
         checks.extend(advice.into_iter().map(|it| Area::Forge.warning(format!("{name} {}", it.problem), it.fix)));
+        if session.config.notify.issues
+            && let Err(error) = forge.check_issues(repo).await
+        {
+            let message = format!("refusals in {name} will get no issue: {error}");
+            checks.push(match error {
+                // Nothing can be mended here.
+                forge::Error::Lacks(_) => Area::Forge.ok(message),
+                error => Area::Forge.warning(message, forge::issues_fix(&error)),
+            });
+        }
         Ok(checks)
     };
     checks.await.unwrap_or_else(|error: forge::Error| {

@@ -1,5 +1,6 @@
 //! `trueup doctor`: checks what a pass depends on, and names the fix for each failure. It changes nothing.
 
+mod channels;
 mod cluster;
 mod forge;
 mod tools;
@@ -36,6 +37,7 @@ pub enum Area {
     Permission,
     Tool,
     Forge,
+    Channel,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -74,6 +76,7 @@ pub async fn diagnose(args: &PassArgs, to_serve: bool) -> Result<Diagnosis, Erro
     }
     console::progress("checking the render tools");
     checks.extend(tools::check(&config.render, &apps));
+    checks.extend(channels::check(&config, args.scope.snapshot.is_some()));
     console::progress("checking the forge");
     checks.extend(forge::check(config, apps.repositories).await);
     Ok(Diagnosis { checks })
@@ -99,6 +102,7 @@ impl Diagnosis {
             (Area::Permission, "Permissions"),
             (Area::Tool, "Tools"),
             (Area::Forge, "Forge"),
+            (Area::Channel, "Channels"),
         ];
         for (area, heading) in headings {
             let of_area = self.checks.iter().filter(|check| check.area == area);

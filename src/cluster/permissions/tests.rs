@@ -47,7 +47,7 @@ fn needed(values: &Value) -> BTreeSet<Grant> {
     let config: Config = serde_json::from_value(values.get("config").cloned().unwrap_or(json!({}))).unwrap();
     let has = |kind: Kind| !config.cluster.skip_kinds.iter().any(|name| name.eq_ignore_ascii_case(kind.name));
     let home = config.retry.ledger.namespace.as_deref().unwrap_or(HOME);
-    let mut all = [in_watched(&config, &has), for_ledger(&config, home)].concat();
+    let mut all = [in_watched(&config, &has), for_ledger(&config, home), for_outbox(&config, home)].concat();
     if values["mode"] == "controller" {
         all.extend([to_watch(&config, &has), for_lease(&config, home)].concat());
     }
@@ -68,7 +68,12 @@ fn the_chart_grants_exactly_what_is_needed() {
     }
     let scoped = json!({"name": "prod", "namespaces": ["shop", HOME], "app_namespaces": ["argocd", "shop"]});
     let skipping = |kinds: &[&str]| json!({"cluster": {"skip_kinds": kinds}, "retry": {"limit": 1}});
+    let channel = |labels: &[&str]| json!([{"name": "shop", "kind": "slack", "url_variable": "URL", "labels": labels}]);
     let configs = [
+        json!({"notify": {"ask": ["owners"]}}),
+        json!({"notify": {"ask": ["author"], "channels": channel(&[])}, "retry": {"ledger": {"namespace": "books"}}}),
+        json!({"notify": {"channels": channel(&["team=shop"]), "outbox": "sent"}, "cluster": scoped}),
+        json!({"notify": {"channels": channel(&[])}, "retry": {"limit": 1}}),
         json!({}),
         json!({"retry": {"limit": 2}}),
         json!({"retry": {"limit": 0, "ceiling": {"limit": 1}, "ledger": {"name": "count", "namespace": "books"}}}),

@@ -184,6 +184,9 @@ fn the_doctor_input_checks_the_setup_and_changes_nothing() {
     let job = workflow.run(&[("doctor", "true")], 0);
     let warns = |command: &String| command.starts_with("::warning") && command.contains("`GITHUB_TOKEN`");
     assert!(job.commands.iter().any(warns), "{:#?}", job.commands);
-    // It asks for a pull request that cannot exist, to learn whether Actions may create any.
-    assert_eq!((workflow.forge.take_writes().len(), workflow.repo.pulls()), (1, vec![]));
+    // It asks for a pull request and an issue that cannot exist, to learn whether Actions may create any.
+    assert_eq!(
+        (workflow.forge.take_writes().len(), workflow.repo.pulls(), workflow.repo.issues()),
+        (2, vec![], vec![])
+    );
 }

@@ -10,6 +10,7 @@ use super::{TRUEUP, bare, json_of, script, shipped, text};
 use crate::support::cluster::objects::{Incident, object};
 use crate::support::cluster::{Kube, PROGRAMS};
 use crate::support::forge::github::{APP_ID, GitHub, WORKFLOW_TOKEN};
+use crate::support::forge::http::Request;
 use crate::support::forge::{Fault, Forge, Who};
 use crate::support::tools;
 
@@ -71,7 +72,9 @@ fn checks_the_credentials(forge: Option<Forge>) {
     finds(&mut with(""), 1, &["failure forge", "no credentials", "Set `TRUEUP_TOKEN`"]);
     finds(&mut with("wrong"), 1, &["failure forge", "acme/shop", "Replace the token"]);
     finds(&mut with(&patient.forge.token_of(Who::Stranger)), 1, &["failure forge", "acme/shop", "write access"]);
-    assert_eq!(patient.forge.take_writes(), [""; 0]);
+    // It asks for an issue without a title, which no forge opens.
+    let is_probe = |call: &Request| call.path().ends_with("/issues") && call.json()["title"] == "";
+    assert!(patient.forge.take_requests().iter().all(|call| !call.is_write() || is_probe(call)));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod action;
 mod chart;
 mod doctor;
 mod install;
+mod monitoring;
 mod runner;
 mod secrets;
 

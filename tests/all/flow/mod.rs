@@ -25,6 +25,7 @@ mod evidence;
 mod faults;
 mod idle;
 mod life;
+mod notify;
 mod pins;
 mod scope;
 mod stopping;

@@ -86,7 +86,10 @@ fn a_healthy_pass_lists_each_repository_once_and_minds_none_that_is_closed_to_it
     let private = story.also_fails(&format!("{}/others/private.git", story.forge.url), "prod");
     [&story.incident, &private].into_iter().for_each(|one| drop(story.kube.set_status(&one.rollout, promoted())));
     assert_eq!(story.run().actions(), [""; 0]);
-    assert_eq!(story.forge.take_requests().iter().filter(|request| request.path().starts_with("/api/")).count(), 2);
+    let calls = || story.forge.take_requests().iter().filter(|request| request.path().starts_with("/api/")).count();
+    assert_eq!(calls(), 4, "the pull requests and the issues of each");
+    assert!(story.pass(&[]).env("TRUEUP_NOTIFY_ISSUES", "false").output().unwrap().status.success());
+    assert_eq!(calls(), 2);
 }
 
 /// Gives the story the contexts `eu` and `us` on the one server, and `broken`, whose token is wrong.

@@ -101,7 +101,7 @@ fn without_a_webhook_the_app_asks_for_less_and_a_spent_code_saves_nothing() {
     let (action, manifest) = flow.form();
     assert!(action.starts_with(&format!("{}/settings/apps/new?", forge.url)));
     assert_eq!(manifest.get("hook_attributes").or(manifest.get("default_events")), None);
-    let least = json!({"checks": "write", "contents": "write", "metadata": "read", "pull_requests": "write"});
+    let least = json!({"checks": "write", "contents": "write", "issues": "write", "metadata": "read", "pull_requests": "write"});
     assert_eq!(manifest["default_permissions"], least);
 
     assert_eq!(flow.visit(&format!("/callback?code=spent-code&{}", flow.state())).0, 502);

@@ -7,5 +7,6 @@ mod commands;
 mod queues;
 mod replicas;
 pub mod stage;
+mod telling;
 mod watching;
 mod webhooks;
