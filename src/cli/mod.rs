@@ -139,6 +139,7 @@ fn settings(scope: &Scope, flags: impl IntoIterator<Item = Override>) -> Result<
         config::load(file.as_deref(), &environment, scope.overrides().chain(flags).collect()).map_err(usage)?;
     Templates(&config.pull_request.templates).check().map_err(usage)?;
     config.notify.check().map_err(usage)?;
+    crate::report::links::check(&config).map_err(usage)?;
     Ok(config)
 }
 

@@ -52,6 +52,8 @@ pub struct Api {
     pub name: String,
     /// The address in the kubeconfig.
     pub server: String,
+    /// The kubeconfig context in use.
+    pub context: Option<String>,
     /// When the token in the kubeconfig ends. None for a login that is renewed, or that does not say.
     pub token_expiry: Option<jiff::Timestamp>,
     timeout: Duration,
@@ -73,9 +75,12 @@ impl Api {
         let file = config.cluster.kubeconfig.as_deref();
         let chosen =
             context.is_some() || file.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|it| !it.is_empty());
+        let mut context = options.context.clone();
         let load = async {
-            kube::Config::from_custom_kubeconfig(file.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?, &options)
-                .await
+            let kubeconfig = file.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+            let current = kubeconfig.current_context.clone();
+            let settings = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await;
+            settings.inspect(|_| context = context.take().or(current))
         };
         let mut settings = match load.await {
             Ok(settings) => settings,
@@ -100,6 +105,7 @@ impl Api {
             client: client.map_err(|error| failed(&*error))?,
             name,
             server,
+            context,
             token_expiry,
             timeout: config.cluster.timeout.std(),
             backoff: Backoff::new(&config.backoff),

@@ -49,6 +49,10 @@ impl Live {
         })
     }
 
+    pub fn context(&self) -> Option<&str> {
+        self.api.context.as_deref()
+    }
+
     pub fn name(&self) -> &str {
         &self.api.name
     }

@@ -89,6 +89,13 @@ impl Cluster {
         &self.config
     }
 
+    /// What people call it. An identity that no setting gave is a UID, which says less than a context's name.
+    pub fn label(&self, seen: &Observation) -> Option<String> {
+        let given = self.config.cluster.name.as_deref().filter(|name| !name.is_empty());
+        let identity = Some(seen.identity.as_str()).filter(|identity| *identity != UNNAMED);
+        given.or(self.live().and_then(Live::context)).or(identity).map(Into::into)
+    }
+
     pub fn live(&self) -> Option<&Live> {
         match &self.source {
             Source::Live(live) => Some(live),

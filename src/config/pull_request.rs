@@ -33,6 +33,8 @@ pub struct PullRequestConfig {
     pub prove_again_after: Duration,
     /// How long a merged revert may take to reach the cluster before trueup says that it has not.
     pub apply_within: Duration,
+    /// Links for each description, such as to a dashboard or a runbook.
+    pub links: Vec<LinkConfig>,
     pub templates: TemplatesConfig,
 }
 
@@ -49,6 +51,7 @@ impl Default for PullRequestConfig {
             max_new: 20,
             prove_again_after: Duration::seconds(6 * 60 * 60),
             apply_within: Duration::seconds(600),
+            links: Vec::new(),
             templates: TemplatesConfig::default(),
         }
     }
@@ -66,6 +69,15 @@ pub enum MergeMethod {
     Merge,
     Squash,
     Rebase,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LinkConfig {
+    /// The text of the link.
+    pub name: String,
+    /// A Jinja template, such as `https://grafana.example/d/pods?var-namespace={{ namespace }}`.
+    pub url: String,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]

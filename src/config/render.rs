@@ -17,11 +17,13 @@ pub struct ArgoCdConfig {
     /// What Applications call the watched cluster in `spec.destination`: its server URLs and names. With
     /// `cluster.hub`, trueup works them out unless they are set.
     pub destinations: Vec<String>,
+    /// The address of Argo CD's web interface, so that a pull request can link the app. It may use `{{ cluster }}`.
+    pub url: Option<String>,
 }
 
 impl Default for ArgoCdConfig {
     fn default() -> Self {
-        Self { namespace: "argocd".into(), destinations: IN_CLUSTER.map(String::from).into() }
+        Self { namespace: "argocd".into(), destinations: IN_CLUSTER.map(String::from).into(), url: None }
     }
 }
 

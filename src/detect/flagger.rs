@@ -110,7 +110,7 @@ fn failed(canary: &Object, objects: &Objects, cluster: &str) -> Result<Option<Fi
         return Ok(Some(Finding::Unsettled("its target has changed, and Flagger has not caught up".into())));
     }
     let [mut running, mut failed] = flagger_templates::templates(primary, target);
-    let mut remarks = Vec::from_iter(read::drop_restart(&mut running, &mut failed));
+    let mut rollouts = Vec::from_iter(read::drop_restart(&mut running, &mut failed));
     if same_spec {
         running = failed.clone();
     }
@@ -141,12 +141,13 @@ fn failed(canary: &Object, objects: &Objects, cluster: &str) -> Result<Option<Fi
         return Ok(Some(Finding::Unsettled(reason.into())));
     }
     if !configs.is_empty() {
-        remarks
+        rollouts
             .push("Flagger analyses every change to a tracked ConfigMap, so the revert starts one more canary.".into());
     }
     let mut incident = Incident::new(canary, target, Change::Template { running, failed, configs }, cause, at, cluster);
     incident.rollback.fingerprint = fingerprint::of(cluster, &canary.reference(), &named);
     incident.rollback.warnings.extend(warnings::of_old_pods(primary));
+    incident.starts_a_rollout(rollouts);
     Ok(Some(Finding::Failed(Box::new(Incident {
         run: at.to_string(),
         // From `Waiting`, Flagger asks its confirm-rollout gates and starts over. An annotation on the template
@@ -159,7 +160,6 @@ fn failed(canary: &Object, objects: &Objects, cluster: &str) -> Result<Option<Fi
             repeatable: true,
         }),
         hold: canary.flag("/spec/suspend").then(|| Hold::ForGood("the Canary is suspended".into())),
-        remarks,
         ..incident
     }))))
 }

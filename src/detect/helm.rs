@@ -112,7 +112,7 @@ pub fn is_rolled_back(release: &Object) -> bool {
         && (holds(release, "Stalled") || (is_waiting(release) && is_spent && is_current))
 }
 
-fn is_waiting(release: &Object) -> bool {
+pub fn is_waiting(release: &Object) -> bool {
     matches!(
         condition(release, "Ready").text("/reason"),
         Some("DependencyNotReady" | "SourceNotReady" | "ArtifactFailed")

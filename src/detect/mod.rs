@@ -35,8 +35,10 @@ use serde_json::Value;
 
 pub use analysis::web_host;
 pub use applications::fails_the_sync;
+pub use applications::syncs_by_itself;
 pub use context::Context;
 pub use detector::{Access, Purpose, detector, detectors, kind_of, kinds, wanted, workloads};
+pub use helm::is_waiting;
 pub use needs::Need;
 pub use scrub::scrub;
 pub use undone::is_by_hand;
@@ -74,6 +76,14 @@ pub struct Incident {
 }
 
 impl Incident {
+    /// Each reason is a sentence on why even an exact revert starts a rollout.
+    fn starts_a_rollout(&mut self, reasons: impl IntoIterator<Item = String>) {
+        for reason in reasons {
+            self.rollback.merging.push(reason);
+            self.rollback.starts_a_rollout = true;
+        }
+    }
+
     /// A rollback with no retry, and nothing more to say.
     fn new(workload: &Object, subject: &Object, change: Change, cause: Cause, at: Timestamp, cluster: &str) -> Self {
         let workload = workload.reference();
@@ -87,6 +97,7 @@ impl Incident {
             warnings: Vec::new(),
             ending: Ending::RolledBack,
             merging: Vec::new(),
+            starts_a_rollout: false,
         };
         Self { rollback, run: String::new(), restart: None, hold: None, remarks: Vec::new() }
     }

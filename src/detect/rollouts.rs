@@ -251,7 +251,7 @@ fn aborted(rollout: &Object, objects: &Objects, cluster: &str) -> Result<Finding
     let stable = replica_sets::find(rollout, objects, stable_hash)?;
     let rejected = replica_sets::find(rollout, objects, failed_hash)?;
     let [mut running, mut failed] = replica_sets::templates(rollout, [stable, rejected]);
-    let mut remarks = Vec::from_iter(read::drop_restart(&mut running, &mut failed));
+    let (restarted, mut remarks) = (read::drop_restart(&mut running, &mut failed), Vec::new());
     if running == failed {
         return Ok(Finding::NoRollback("it aborted an update that changed nothing that git declares".into()));
     }
@@ -265,6 +265,7 @@ fn aborted(rollout: &Object, objects: &Objects, cluster: &str) -> Result<Finding
     let run = cause.analysis.as_ref().map(|analysis| analysis.uid.clone()).unwrap_or_default();
     let mut incident = Incident::new(rollout, subject, change, cause, at, cluster);
     incident.rollback.warnings.extend(warnings::of_old_pods(stable));
+    incident.starts_a_rollout(restarted);
     let restart = Restart {
         target: rollout.reference(),
         status: true,

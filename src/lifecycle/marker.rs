@@ -104,6 +104,9 @@ pub struct Proposal {
     /// The usual revert is refused, and this takes back the whole release instead.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_alternative: bool,
+    /// A digest of what the description says about merging, which can change while the edit does not.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub answers: String,
 }
 
 impl Proposal {

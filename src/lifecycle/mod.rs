@@ -1,6 +1,7 @@
 //! What to do about one repository's pull requests. There is no database: all of it is read back from the forge.
 
 pub mod branch;
+mod delivery;
 mod history;
 mod lines;
 mod marker;
@@ -14,6 +15,7 @@ pub mod tests;
 
 use std::collections::BTreeMap;
 
+pub use delivery::Delivery;
 use history::{declined, earlier};
 use jiff::{SignedDuration, Timestamp};
 pub use lines::have_moved_on;

@@ -87,7 +87,7 @@ impl Apps<'_> {
     }
 
     /// The object, the app that manages it, the app that manages that one, and so on.
-    fn lineage(self, object: &Object) -> Vec<Object> {
+    pub(super) fn lineage(self, object: &Object) -> Vec<Object> {
         let mut lineage = vec![object.clone()];
         while let Ok(Some(app)) = trace::owner(self.cluster, &lineage[lineage.len() - 1], self.config)
             && !lineage.contains(&app)

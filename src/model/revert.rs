@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Checkout, Commit, ObjectRef, Secrets, Warning};
+use super::{Bytes, Checkout, Commit, ImageChange, ObjectRef, Secrets, Warning};
 
 /// A file's whole content on both sides. An absent side means that the file is.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,7 +25,7 @@ pub struct Edit {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Restored {
     pub object: ObjectRef,
-    /// Such as `spec.containers[shop].image`.
+    /// Such as `spec.template.spec.containers[shop].image`.
     pub field: String,
     pub running: Option<String>,
     pub failed: Option<String>,
@@ -45,6 +45,7 @@ pub struct Findings {
     pub aggregates: Vec<String>,
     /// The commit that shipped the failed version, when the history shows it.
     pub shipped: Option<Commit>,
+    pub consequences: Consequences,
     /// Facts for the reviewer that hold nothing back.
     pub notes: Vec<String>,
     pub warnings: Vec<Warning>,
@@ -52,6 +53,25 @@ pub struct Findings {
     /// To be hidden in any text that is taken from the edited files.
     #[serde(skip)]
     pub secrets: Secrets,
+}
+
+/// What merging does and leaves, beyond what the warnings say.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Consequences {
+    /// The images that go back, each with its app.
+    pub images: Vec<(ObjectRef, ImageChange)>,
+    /// The apps above a failed one that must apply the edit first.
+    pub carriers: Vec<ObjectRef>,
+    /// Workloads beside the failed ones whose pods are replaced.
+    pub replaced: Vec<ObjectRef>,
+    /// Pods are replaced in another environment.
+    pub replaces_elsewhere: bool,
+    /// What the running pods use, and the release changed in place.
+    pub changed_in_place: Vec<ObjectRef>,
+    /// Objects that keep the replica count of the release.
+    pub kept_counts: Vec<ObjectRef>,
+    /// Files of the release that the failed apps do not read, and that the edit leaves alone.
+    pub other_files: Vec<String>,
 }
 
 /// An edit to one branch, as [`crate::prove::Proof`] holds it.

@@ -24,6 +24,8 @@ pub struct Rollback {
     pub ending: Ending,
     /// Sentences on what merging the revert will not do, and what a person must do then.
     pub merging: Vec<String>,
+    /// Even an exact revert starts a rollout, for a reason that is in `merging`.
+    pub starts_a_rollout: bool,
 }
 
 /// What became of a release that failed.

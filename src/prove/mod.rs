@@ -4,6 +4,7 @@
 //! environment renders as before, and the edit writes nothing that only a cluster held.
 
 mod bystanders;
+mod consequences;
 mod edits;
 mod effects;
 mod generated;
@@ -107,6 +108,7 @@ impl Proof {
         generated::check(&trial, &mut findings)?;
         bystanders::check(&trial, &mut findings)?;
         restored::describe(&trial, &mut findings);
+        findings.consequences = consequences::of(&trial)?;
         effects::warn(&trial, &mut findings)?;
         neighbours::warn(&trial, &mut findings)?;
         hazards::warn(&trial, &mut findings)?;

@@ -6,6 +6,7 @@ use super::Trial;
 use crate::manifest::{Fields, Path};
 use crate::model::{Findings, HIDDEN, Json, Object, Restored, images};
 use crate::release::Role;
+use crate::release::references::template_keys;
 
 pub fn describe(trial: &Trial, findings: &mut Findings) {
     let apps = || trial.expected.apps().iter().zip(trial.rendered);
@@ -35,13 +36,14 @@ pub fn describe(trial: &Trial, findings: &mut Findings) {
             let (failed, running) = (fields(now), fields(then));
             let paths: BTreeSet<_> =
                 failed.differences(&running).into_iter().map(|it| it.image().unwrap_or(it)).collect();
+            let start = if is_workload { format!("{}.", template_keys(now).join(".")) } else { String::new() };
             for path in paths.iter().filter(|path| !repeats_its_name(&paths, path)) {
                 let shown = |side: &Fields| {
                     side.text(path).map(|text| if name.kind == "Secret" { HIDDEN.into() } else { text })
                 };
                 findings.restored.push(Restored {
                     object: name.clone(),
-                    field: path.to_string(),
+                    field: format!("{start}{path}"),
                     running: shown(&running),
                     failed: shown(&failed),
                 });

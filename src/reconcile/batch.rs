@@ -48,6 +48,8 @@ pub(super) struct Round<'a> {
     pub basis: Option<Basis>,
     /// What its searches were asked for.
     pub requests: Requests,
+    /// Whether this process answers `/trueup`.
+    pub takes_commands: bool,
 }
 
 /// What a round leaves for the next.
@@ -112,8 +114,8 @@ impl Batch<'_> {
                 Recall::Markers if self.is_worth_recalling(&readings) => Some(self.basis(&git).await),
                 _ => None,
             };
-            let requests = again.requests.clone();
-            let round = Round { may_split, git, allowance: &self.readings.allowance, basis, requests };
+            let (requests, takes_commands) = (again.requests.clone(), matches!(recall, Recall::Memory(_)));
+            let round = Round { may_split, git, allowance: &self.readings.allowance, basis, requests, takes_commands };
             if number == 0 {
                 session.progress("checking pull requests");
                 again.repositories = &self.repositories & &self.readings.repositories;

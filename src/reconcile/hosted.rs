@@ -18,7 +18,8 @@ use crate::lifecycle::branch::{self, Trailers};
 use crate::lifecycle::scope::{self, Asked};
 use crate::lifecycle::{Awaited, Head, Marker, Member, Notice, Policy, Proposal, Pull, Standing, State, pin};
 use crate::model::{self, Basis, CommitId, RepoUrl};
-use crate::report::{Incident, Prose, PullReport, PullStatus, Templates};
+use crate::report::links::{self, Link};
+use crate::report::{Case, Incident, Prose, PullReport, PullStatus, Templates};
 
 /// How far before a rollback closed pull requests are searched for its members. Those on its own branch names are
 /// found at any age.
@@ -47,7 +48,18 @@ pub async fn publish(session: &Session, readings: &[Reading<'_>], repo: RepoUrl,
     let searched = workloads.filter(|it| !matches!(it.found, Some(Found::Elsewhere))).filter_map(|it| it.to_revert());
     let asked: &Asked = &searched.map(|(member, _)| (member.clone(), round.requests.of(&repo, &member))).collect();
     let (git, pins) = (&round.git, OnceLock::new());
-    let hosted = Hosted { session, forge, git, readings, repo: &repo, proved: &proved, basis, awaited, pins };
+    let hosted = Hosted {
+        session,
+        forge,
+        git,
+        readings,
+        repo: &repo,
+        proved: &proved,
+        basis,
+        awaited,
+        takes_commands: round.takes_commands,
+        pins,
+    };
     let publisher = Publisher {
         remote: &hosted,
         proposals: &proved.iter().map(Proved::proposal).collect::<Vec<_>>(),
@@ -137,6 +149,7 @@ struct Hosted<'a> {
     proved: &'a [Proved],
     basis: Option<&'a Basis>,
     awaited: &'a [Awaited],
+    takes_commands: bool,
     /// The branches of pins, which the reverts never see. Absent while the repository has not been listed.
     pins: OnceLock<Vec<String>>,
 }
@@ -150,8 +163,19 @@ impl Hosted<'_> {
         Templates(&self.session.config.pull_request.templates)
     }
 
-    fn prose(&self, proposal: usize, marker: &Marker) -> Prose {
-        self.templates().pull_request(&self.proved[proposal].case(marker.earlier.as_ref()), &self.with_proof(marker))
+    async fn prose(&self, proposal: usize, marker: &Marker) -> Prose {
+        let shipped_by = self.shipped_by(marker).await;
+        let case = self.proved[proposal].case(marker.earlier.as_ref());
+        let links = links::all(&self.session.config, &case);
+        let case = Case { shipped_by, links, takes_commands: self.takes_commands, ..case };
+        self.templates().pull_request(&case, &self.with_proof(marker))
+    }
+
+    /// The revert matters more than this link.
+    async fn shipped_by(&self, marker: &Marker) -> Option<Link> {
+        let found = self.forge.shipment(self.repo, marker.proposal.shipped.as_ref()?).await;
+        let found = found.inspect_err(|error| tracing::debug!("the description links no pull request: {error}"));
+        found.ok()?.map(|pull| Link { name: format!("pull request {}", pull.number), url: pull.url })
     }
 
     async fn in_git<T: Send + 'static>(&self, work: impl FnOnce(&Repositories, &RepoUrl) -> T + Send + 'static) -> T {
@@ -370,7 +394,7 @@ impl Remote for Hosted<'_> {
     }
 
     async fn create(&self, proposal: usize, marker: &Marker) -> Result<Pull> {
-        let Prose { title, body } = self.prose(proposal, marker);
+        let Prose { title, body } = self.prose(proposal, marker).await;
         let (base, branch) = (marker.proposal.base.clone(), marker.branch.clone());
         let draft = self.session.config.pull_request.draft || marker.proposal.is_alternative;
         let new = NewPull { base, branch, title, body, draft };
@@ -380,7 +404,7 @@ impl Remote for Hosted<'_> {
     }
 
     async fn describe(&self, pull: &Pull, proposal: usize, marker: &Marker) -> Result<Pull> {
-        let (Prose { title, body }, fresh) = (self.prose(proposal, marker), self.fresh(pull).await?);
+        let (Prose { title, body }, fresh) = (self.prose(proposal, marker).await, self.fresh(pull).await?);
         if fresh.state == forge::State::Open {
             self.forge.update(self.repo, &fresh, &title, &body).await?;
         }

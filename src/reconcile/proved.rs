@@ -6,8 +6,9 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 use super::reading::{Found, Reading, Widening, member};
+use crate::config::RevertScope;
 use crate::lifecycle::pin::Pin;
-use crate::lifecycle::{Earlier, FailedValue, Member, Proposal};
+use crate::lifecycle::{Apps, Delivery, Earlier, FailedValue, Member, Proposal};
 use crate::model::{Basis, Concern, Ending, FileChange, LastProof, Refusal, RepoUrl, Warning};
 use crate::prove::Proof;
 use crate::report::{self, Case, Incident, Mask};
@@ -22,6 +23,12 @@ pub struct Proved {
     pub warnings: Vec<Warning>,
     updates: BTreeSet<String>,
     pins: BTreeSet<Pin>,
+    /// One for each incident.
+    deliveries: Vec<Delivery>,
+    /// The scope of the settings.
+    usual: RevertScope,
+    /// A digest: see [`Proposal::answers`].
+    answers: String,
     widening: Option<Widening>,
     /// For an alternative, why the usual reverts are refused. Their secrets are masked.
     refusals: BTreeMap<Member, Refusal>,
@@ -49,6 +56,8 @@ impl Proved {
             let not_widened = widening.and_then(|it| Some(report::not_widened(it.scope, it.refused?)));
             let warnings = not_widened.iter().chain(&incident.rollback.warnings).chain(&revert.findings.warnings);
             let pin = pin(reading, incident, proof);
+            let config = reading.cluster.config();
+            let delivery = Apps { cluster: &reading.seen.objects, config }.delivery(&incident.rollback, revert);
             match all
                 .iter_mut()
                 .find(|one| one.proof.revert().base == revert.base && one.proof.revert().files == revert.files)
@@ -56,7 +65,9 @@ impl Proved {
                 // Two contexts can lead to one cluster.
                 Some(same) if same.incidents.iter().any(|other| member(other) == member(incident)) => {}
                 Some(same) => {
-                    same.incidents.push(incident.clone());
+                    let place = same.incidents.partition_point(|other| member(other) < member(incident));
+                    same.incidents.insert(place, incident.clone());
+                    same.deliveries.insert(place, delivery);
                     same.updates.extend(update);
                     same.pins.extend(pin);
                     same.widening = same.widening.into_iter().chain(widening).max_by_key(|it| it.scope);
@@ -70,12 +81,15 @@ impl Proved {
                     warnings: warnings.cloned().collect(),
                     updates: update.into_iter().collect(),
                     pins: pin.into_iter().collect(),
+                    deliveries: vec![delivery],
+                    usual: config.revert.scope,
+                    answers: String::new(),
                     widening,
                     refusals: refusal.into_iter().collect(),
                 }),
             }
         }
-        all.iter_mut().for_each(|one| one.incidents.sort_by_key(|incident| member(incident)));
+        all.iter_mut().for_each(|one| one.answers = one.case(None).digest_of_answers());
         all
     }
 
@@ -101,6 +115,7 @@ impl Proved {
             pins,
             asked: self.widening.map(|widening| widening.scope),
             is_alternative: !self.refusals.is_empty(),
+            answers: self.answers.clone(),
         }
     }
 
@@ -121,7 +136,17 @@ impl Proved {
         let revert = self.proof.revert();
         let came_back = earlier.map(|earlier| report::came_back(earlier, revert.findings.shipped.as_ref()));
         let warnings = came_back.into_iter().chain(self.warnings.iter().cloned()).collect();
-        Case { incidents: self.incidents.iter().map(Arc::as_ref).collect(), revert, warnings, earlier }
+        let refusal = self.refusals.values().next().map(|refusal| refusal.reason.as_str());
+        let widened = self.widening.filter(|it| it.refused.is_none()).map(|it| it.scope);
+        Case {
+            warnings,
+            earlier,
+            deliveries: &self.deliveries,
+            scope: refusal.map(|_| RevertScope::Release).or(widened).unwrap_or(self.usual),
+            is_widened: widened.is_some(),
+            refusal,
+            ..Case::new(self.incidents.iter().map(Arc::as_ref).collect(), revert)
+        }
     }
 }
 

@@ -97,11 +97,18 @@ pub fn member(incident: &Incident) -> Member {
 
 impl<'a> Reading<'a> {
     pub fn new(cluster: &'a Cluster, seen: Observation, assessments: Vec<Assessment>) -> Self {
+        let cluster_name = cluster.label(&seen);
         let workload = |assessment: Assessment| {
             let retries = assessment.retries.iter().map(|one| Retry { at: one.at, evidence: one.evidence.clone() });
             let incident = assessment.rollback.clone().map(|rollback| {
                 let (cluster, remarks) = (seen.identity.clone(), assessment.remarks.clone());
-                Arc::new(Incident { cluster, rollback, retries: retries.collect(), remarks })
+                Arc::new(Incident {
+                    cluster,
+                    cluster_name: cluster_name.clone(),
+                    rollback,
+                    retries: retries.collect(),
+                    remarks,
+                })
             });
             (assessment.workload.clone(), Workload { assessment: assessment.into(), incident, found: None })
         };

@@ -10,7 +10,7 @@ use crate::model::{Bytes, Change, HIDDEN, Restored, Revert, Secrets, Warning, na
 use crate::{prove, yaml};
 
 /// Facts that trueup chose the words of, and that templates compare.
-const OWN_WORDS: [&str; 4] = ["code", "phase", "kind", "chart"];
+const OWN_WORDS: [&str; 6] = ["code", "phase", "kind", "chart", "scope", "label"];
 
 pub struct Mask(Secrets);
 
@@ -33,6 +33,8 @@ impl Mask {
             images.flatten().chain([rollback.workload.to_string()]).for_each(|public| secrets.except(&public));
         }
         for Revert { base, files, findings, .. } in revert.iter() {
+            let images = findings.consequences.images.iter().flat_map(|(_, image)| [&image.running, &image.failed]);
+            images.flatten().for_each(|public| secrets.except(public));
             let text = |side: &Option<Bytes>| json!(side.as_deref().and_then(|bytes| yaml::decode(bytes).ok()));
             files.iter().for_each(|file| secrets.learn_named(&text(&file.before), &text(&file.after)));
             for restored in &findings.restored {

@@ -1,10 +1,12 @@
 //! What a pass found and did, as data, as text for a terminal and as a pull request.
 
+mod answers;
 pub mod audit;
 mod chart;
 mod facts;
 pub mod inert;
 pub mod lift;
+pub mod links;
 mod manifests;
 mod mask;
 pub mod replies;

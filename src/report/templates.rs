@@ -5,7 +5,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior, Value};
 use serde_json::json;
 
-use super::{Case, facts, inert};
+use super::{Case, facts, inert, links};
 use crate::config::TemplatesConfig;
 use crate::lifecycle::{Marker, Notice};
 
@@ -117,6 +117,11 @@ fn engine<'a>(escape: fn(&str) -> String) -> Result<Environment<'a>, minijinja::
     };
     engine.add_filter("code", quoting(inert::code));
     engine.add_filter("cell", quoting(inert::cell));
+    engine.add_filter("link", |link: Value| {
+        let part = |name| link.get_attr(name).unwrap_or_default().to_string();
+        let (name, url) = (inert::markdown(&part("name")), links::web_address(&part("url")));
+        Value::from_safe_string(url.map_or_else(|| name.clone(), |url| format!("[{name}]({url})")))
+    });
     engine.add_filter("sentence", |text: &str| sentence(text));
     Ok(engine)
 }

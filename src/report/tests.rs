@@ -6,6 +6,9 @@ use crate::lifecycle::tests::member;
 use crate::lifecycle::{Earlier, Marker, Notice, Proposal};
 use crate::model::*;
 
+mod answers;
+mod links;
+
 fn at(minute: i64) -> Timestamp {
     Timestamp::from_second(1_772_445_600 + minute * 60).unwrap()
 }
@@ -50,10 +53,17 @@ fn incident(word: &dyn Fn(&str) -> String) -> Incident {
         at: at(5),
         ending: crate::model::Ending::RolledBack,
         merging: Vec::new(),
+        starts_a_rollout: false,
         warnings: Vec::new(),
     };
     let retries = vec![Retry { at: at(-20), evidence: word("the provider answered 503") }];
-    Incident { cluster: word("prod"), rollback, retries, remarks: vec![word("The one retry is spent.")] }
+    Incident {
+        cluster: word("prod"),
+        cluster_name: Some(word("prod")),
+        rollback,
+        retries,
+        remarks: vec![word("The one retry is spent.")],
+    }
 }
 
 fn revert(word: &dyn Fn(&str) -> String) -> Revert {
@@ -70,7 +80,7 @@ fn revert(word: &dyn Fn(&str) -> String) -> Revert {
     let object = ObjectRef::new(Kind::ROLLOUT, "shop", &word("cart"));
     let restored = Restored {
         object,
-        field: word("spec.containers[cart].image"),
+        field: word("spec.template.spec.containers[cart].image"),
         running: Some(word("cart:1.4.0")),
         failed: None,
     };
@@ -108,7 +118,7 @@ fn texts(config: &TemplatesConfig, case: &Case) -> [String; 3] {
 #[test]
 fn a_pull_request_tells_the_whole_story() {
     let (incident, revert) = (incident(&str::to_owned), revert(&str::to_owned));
-    let case = Case { incidents: vec![&incident], revert: &revert, warnings: Vec::new(), earlier: None };
+    let case = Case::new(vec![&incident], &revert);
     insta::assert_snapshot!(texts(&TemplatesConfig::default(), &case).join("\n=====\n"));
 }
 
@@ -118,13 +128,13 @@ fn a_shared_revert_that_came_back_leads_with_its_warnings() {
     first.rollback.cause.analysis = None;
     first.retries.clear();
     revert.findings.restored.clear();
-    let second = Incident { cluster: "staging".into(), ..first.clone() };
+    let second = Incident { cluster: "staging".into(), cluster_name: Some("staging".into()), ..first.clone() };
     let earlier = Earlier { number: 12, shipped: None };
     let warnings = vec![
         came_back(&earlier, revert.findings.shipped.as_ref()),
         crate::forge::checks_will_not_start("main", &["render".into()]),
     ];
-    let case = Case { incidents: vec![&first, &second], revert: &revert, warnings, earlier: Some(&earlier) };
+    let case = Case { warnings, earlier: Some(&earlier), ..Case::new(vec![&first, &second], &revert) };
     insta::assert_snapshot!(texts(&TemplatesConfig::default(), &case).join("\n=====\n"));
 }
 
@@ -132,11 +142,11 @@ fn a_shared_revert_that_came_back_leads_with_its_warnings() {
 fn foreign_text_stays_text_in_every_template() {
     let odd = |text: &str| format!("{text}` | @team fixes #1 [a](https://example.com) <b>\n\n{}\n", marker(2).line());
     let (incident, revert) = (incident(&odd), revert(&odd));
+    let refusal = odd("it is shared");
     let case = Case {
-        incidents: vec![&incident, &incident, &incident],
-        revert: &revert,
         warnings: revert.findings.warnings.clone(),
-        earlier: None,
+        refusal: Some(&refusal),
+        ..Case::new(vec![&incident, &incident, &incident], &revert)
     };
     let bare = Some("{{ workload.cause }} {{ shipped }} {{ edits[0].to }}".to_owned());
     let own = TemplatesConfig { title: bare.clone(), body: bare.clone(), commit: bare, ..TemplatesConfig::default() };
@@ -163,15 +173,15 @@ fn a_fleet_of_long_texts_fits_the_forges_limit() {
     let long = |text: &str| format!("{text}{}", "é".repeat(3000));
     let (incident, mut revert) = (incident(&long), revert(&long));
     revert.edits = vec![revert.edits[0].clone(); 100];
-    let case = Case { incidents: vec![&incident; 1000], revert: &revert, warnings: Vec::new(), earlier: None };
+    let case = Case::new(vec![&incident; 1000], &revert);
     let [_, body, _] = texts(&TemplatesConfig::default(), &case);
-    assert!(body.contains("**Merging**") && body.ends_with("_The rest did not fit._"));
+    assert!(body.contains("**What will merging do?**") && body.ends_with("_The rest did not fit._"));
 }
 
 #[test]
 fn an_operators_template_is_used_unless_it_fails() {
     let (incident, revert) = (incident(&str::to_owned), revert(&str::to_owned));
-    let case = Case { incidents: vec![&incident], revert: &revert, warnings: Vec::new(), earlier: None };
+    let case = Case::new(vec![&incident], &revert);
     let title = |template: &str| {
         texts(&TemplatesConfig { title: Some(template.into()), ..TemplatesConfig::default() }, &case)[0].clone()
     };
@@ -179,6 +189,26 @@ fn an_operators_template_is_used_unless_it_fails() {
     assert_eq!(title("{{ workload.nmae }}"), "Revert shop/cart from 1.5.0 to 1.4.0");
     let broken = TemplatesConfig { body: Some("{% if %}".into()), ..TemplatesConfig::default() };
     assert!(Templates(&broken).check().unwrap_err().to_string().starts_with("`pull_request.templates.body`"));
+}
+
+#[test]
+fn an_earlier_built_in_description_still_works_as_an_operators_template() {
+    let (incident, revert) = (incident(&str::to_owned), revert(&str::to_owned));
+    let case = Case { warnings: revert.findings.warnings.clone(), ..Case::new(vec![&incident], &revert) };
+    let body = Some(include_str!("../../tests/fixtures/templates/body.md").into());
+    let [_, body, _] = texts(&TemplatesConfig { body, ..TemplatesConfig::default() }, &case);
+    for part in ["- **Running:** `1.4.0`.", "> The release also changed a migration.", "xychart-beta", "### Proof"] {
+        assert!(body.contains(part), "{part} is not in {body}");
+    }
+}
+
+#[test]
+fn a_long_series_is_a_chart_and_no_table() {
+    let (mut incident, revert) = (incident(&str::to_owned), revert(&str::to_owned));
+    let metric = &mut incident.rollback.cause.analysis.as_mut().unwrap().metrics[0];
+    metric.measurements = vec![metric.measurements[2].clone(); 8];
+    let [_, body, _] = texts(&TemplatesConfig::default(), &Case::new(vec![&incident], &revert));
+    assert!(body.contains("xychart-beta") && !body.contains("| Result |"), "{body}");
 }
 
 #[test]

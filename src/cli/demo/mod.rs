@@ -73,7 +73,7 @@ pub async fn play(story: Story, format: Format) -> Result<ExitCode, Error> {
     let proved =
         before.rollbacks.first().and_then(|entry| Some((entry, entry.incident.as_ref()?, entry.revert.as_ref()?)));
     let (Some((entry, incident, revert)), Format::Text) = (proved, format) else { return finish(&before, format) };
-    let case = Case { incidents: vec![incident], revert, warnings: Vec::new(), earlier: None };
+    let case = Case::new(vec![incident], revert);
     let title = Templates(&Default::default()).pull_request(&case, &Marker::default()).title;
     for content in revert.files.iter().filter_map(|file| file.after.as_deref()) {
         repository.commit(&title, content).map_err(failed)?;

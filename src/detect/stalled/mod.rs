@@ -99,9 +99,9 @@ pub fn examine(rolling: &dyn Rolling, workload: &Object, context: &Context) -> F
     let Some(at) = update.overdue.filter(|overdue| *overdue <= context.now) else {
         return Finding::Live(Progress { due: update.overdue, ..Progress::default() });
     };
-    let mut remarks = Vec::from_iter(read::drop_restart(&mut update.running, &mut update.failed).map(|_| {
+    let restarted = read::drop_restart(&mut update.running, &mut update.failed).map(|_| {
         "A manual restart changed the pod template too, so the revert will replace the pods once more.".to_owned()
-    }));
+    });
     if update.running == update.failed {
         return Finding::NoRollback("it has stalled in an update that changed nothing that git declares".into());
     }
@@ -110,13 +110,14 @@ pub fn examine(rolling: &dyn Rolling, workload: &Object, context: &Context) -> F
         return finding;
     }
     let doubt = fault.doubt();
-    remarks.splice(..0, fault.evidence);
+    let remarks = fault.evidence;
     let cause = Cause { trigger: Trigger::Pods, summary: fault.summary, detail: scrub(update.detail), analysis: None };
     let change = Change::Template { running: update.running, failed: update.failed, configs: Vec::new() };
     let mut incident =
         Incident { remarks, ..Incident::new(workload, update.subject, change, cause, at, context.cluster) };
     incident.rollback.ending = Ending::Stalled;
     incident.rollback.merging = update.merging;
+    incident.starts_a_rollout(restarted);
     incident.rollback.warnings.extend(update.warning.into_iter().chain(doubt));
     Finding::Failed(Box::new(incident))
 }

@@ -166,7 +166,8 @@ fn a_users_own_anti_affinity_stays() {
 fn a_manual_restart_is_nothing_to_revert() {
     let mut story = aborted();
     story.rejected["spec"]["template"]["metadata"]["annotations"] = json!({"kubectl.kubernetes.io/restartedAt": AT});
-    assert!(incident(&story.objects()).remarks[0].contains("manual restart"));
+    let rollback = incident(&story.objects()).rollback;
+    assert!(rollback.starts_a_rollout && rollback.merging[0].contains("manual restart"));
     story.rejected["spec"]["template"]["spec"] = template(RUNNING)["spec"].take();
     assert_no_rollback(&story.objects(), "changed nothing");
 }

@@ -24,6 +24,17 @@ on_both_forges!(
     a_no_for_one_environment_is_no_answer_for_another,
 );
 
+#[test]
+fn the_description_follows_the_apps_sync_policy() {
+    let Some(story) = Story::new(Forge::github()) else { return };
+    let pull = story.opened();
+    assert!(pull.body.contains("so sync it after you merge") && !pull.body.contains("automatically"), "{}", pull.body);
+    story.kube.patch(&story.incident.application, json!({"spec": {"syncPolicy": {"automated": {}}}}));
+    assert_eq!(story.run().statuses(), ["updated"]);
+    let body = story.revert().body;
+    assert!(body.contains("Argo CD syncs the change automatically.") && !body.contains("Auto-sync"), "{body}");
+}
+
 fn one_rollback_gets_one_pull_request(story: Story) {
     let dry = story.attempt(&["--dry-run"]);
     assert_eq!((dry.code, dry.actions(), dry.statuses()), (0, vec!["revert"], vec!["opened"]), "{}", dry.log);
@@ -31,7 +42,7 @@ fn one_rollback_gets_one_pull_request(story: Story) {
 
     let pull = story.opened();
     assert_eq!(pull.title, format!("Revert {}/cart from 1.5.0 to 1.4.0", story.namespaces[0]));
-    for fact in ["error-rate", "0.05", "0.31", "```mermaid", &story.shipped] {
+    for fact in ["error-rate", "0.05", "0.31", "in cluster `test`", &story.shipped] {
         assert!(pull.body.contains(fact), "{fact} is not in {}", pull.body);
     }
     assert_eq!(story.repo.file(&pull.branch, PATH), manifest(RUNNING));

@@ -21,6 +21,7 @@ macro_rules! on_both_forges {
 mod base;
 mod clusters;
 mod commands;
+mod descriptions;
 mod evidence;
 mod faults;
 mod idle;

@@ -1,0 +1,48 @@
+use super::*;
+
+/// The description down to its first fold, for a plain bump that `change` has altered.
+fn first_screen(change: impl FnOnce(&mut Rollback, &mut Findings)) -> String {
+    let (mut incident, mut revert) = (incident(&str::to_owned), revert(&str::to_owned));
+    revert.findings.warnings.clear();
+    change(&mut incident.rollback, &mut revert.findings);
+    let case = Case { warnings: revert.findings.warnings.clone(), ..Case::new(vec![&incident], &revert) };
+    let [_, body, _] = texts(&TemplatesConfig::default(), &case);
+    body.split("<details>").next().unwrap().into()
+}
+
+fn warned_of(concern: Concern) -> String {
+    first_screen(|_, findings| findings.warnings.push(Warning::new(concern, "Mind this.")))
+}
+
+#[test]
+fn every_warning_is_on_the_first_screen_once() {
+    for concern in Concern::ALL {
+        assert_eq!(warned_of(*concern).matches("Mind this.").count(), 1, "{concern:?}");
+    }
+}
+
+#[test]
+fn nothing_reassures_against_a_warning() {
+    use Concern::*;
+    let plain = first_screen(|_, _| {});
+    for (comfort, concerns) in [
+        ("Yes.", &[NoOldPodIsReady, NoOldPodIsLeft, Migration, StoredState][..]),
+        ("none restarts", &[StartsARollout, NoOldPodIsLeft, NoHistory, ValuesUnconfirmed, RenderDiffers]),
+        (
+            "Nothing of the release stays",
+            &[ReleaseStays, ConfigStays, PinsTheVersion, Migration, NoHistory, ChangedSince],
+        ),
+    ] {
+        assert!(plain.contains(comfort), "{plain}");
+        concerns.iter().for_each(|concern| assert!(!warned_of(*concern).contains(comfort), "{concern:?}"));
+    }
+    assert!(!first_screen(|rollback, _| rollback.starts_a_rollout = true).contains("none restarts"));
+}
+
+#[test]
+fn only_a_rollback_puts_users_back() {
+    let commits = || Change::Revisions { good: vec![CommitId("a".repeat(40))], failed: vec![CommitId("b".repeat(40))] };
+    let failed_sync = first_screen(|rollback, _| (rollback.ending, rollback.change) = (Ending::Stalled, commits()));
+    assert!(failed_sync.contains("That is unknown. Nothing has undone commit `bbbbbbb`"), "{failed_sync}");
+    assert!(first_screen(|rollback, _| rollback.ending = Ending::Undone).contains("For now."));
+}
