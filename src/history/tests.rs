@@ -36,7 +36,8 @@ fn retried(release: &str, failed: i64, state: &str, query: &str) -> (Fingerprint
 }
 
 fn month() -> History {
-    let (plain, withdrawn): (fn(&mut Marker), fn(&mut Marker)) = (|_| {}, |it| it.withdrawn = Some(String::new()));
+    let plain: fn(&mut Marker) = |_| {};
+    let withdrawn: fn(&mut Marker) = |it| it.withdrawn = Some(String::new());
     let pulls = vec![
         past(1, "cart-0", -500, State::Merged(at(5)), plain),
         past(2, "cart-1", 100, State::Merged(at(120)), plain),
