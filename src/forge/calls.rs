@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::api::{Api, Call, Reply};
 use super::credentials::Credentials;
-use super::{Author, Error, Forge, Pull};
+use super::{Author, Error, Forge, NewPull, PastPull, Pull, State};
 use crate::backoff::Failure;
 use crate::config::Slug;
 use crate::model::RepoUrl;
@@ -99,6 +99,14 @@ impl<R: Routes> Calls<'_, R> {
         }
     }
 
+    /// What is gone already is no error.
+    pub async fn delete(&self, path: &str) -> Result<(), Error> {
+        match self.send(&self.call(Method::DELETE, path, None)).await {
+            Err(error) if error.status() == Some(404) => Ok(()),
+            reply => reply.map(drop),
+        }
+    }
+
     /// Reads pages to the end, or until `enough` says so of all that was read.
     pub async fn pages<T: DeserializeOwned>(&self, path: &str, enough: impl Fn(&[T]) -> bool) -> Result<Vec<T>, Error> {
         self.pages_at(&self.routes.path(&self.slug, path), enough).await
@@ -155,7 +163,7 @@ impl<R: Routes> Calls<'_, R> {
         }
     }
 
-    /// Makes `call`, unless a trusted author has written `body`, which is as the forge gives it back.
+    /// Makes `call`, unless a trusted author has written `body`.
     pub async fn comment_once(
         &self,
         forge: &dyn Forge,
@@ -166,7 +174,8 @@ impl<R: Routes> Calls<'_, R> {
     ) -> Result<(), Error> {
         let look = || async {
             for comment in forge.comments(repo, number).await? {
-                if comment.body.trim() == body.trim() && forge.may_write(repo, &comment.author).await? {
+                if comment.body.trim() == forge.as_stored(body).trim() && forge.may_write(repo, &comment.author).await?
+                {
                     return Ok(Some(()));
                 }
             }
@@ -197,6 +206,20 @@ pub fn closed_since(mut pulls: Vec<Pull>, since: Timestamp) -> Vec<Pull> {
     pulls.retain(|pull| pull.closed_at.is_some_and(|closed| closed >= since));
     pulls.sort_by_key(|pull| std::cmp::Reverse((pull.closed_at, pull.number)));
     pulls
+}
+
+/// By rising number, and each once.
+pub fn past_since(mut pulls: Vec<PastPull>, since: Timestamp) -> Vec<PastPull> {
+    pulls.retain(|one| one.pull.closed_at.is_some_and(|closed| closed >= since));
+    pulls.sort_by_key(|one| one.pull.number);
+    pulls.dedup_by_key(|one| one.pull.number);
+    pulls
+}
+
+/// The trusted pull request that is open for these branches.
+pub async fn open_one(forge: &dyn Forge, repo: &RepoUrl, new: &NewPull) -> Result<Option<Pull>, Error> {
+    let pulls = forge.pulls_of(repo, &new.base, &new.branch).await?;
+    Ok(pulls.into_iter().find(|pull| pull.state == State::Open && pull.base == new.base))
 }
 
 pub async fn trusted(forge: &dyn Forge, repo: &RepoUrl, branch: &str, pulls: Vec<Pull>) -> Result<Vec<Pull>, Error> {

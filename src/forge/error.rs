@@ -29,6 +29,8 @@ pub enum Error {
     Paused { call: String, left: Duration },
     #[error("the reply to {call} makes no sense: {reason}")]
     Reply { call: String, reason: String },
+    #[error("the forge knows no reviewer called {0}")]
+    UnknownReviewers(String),
     /// The text completes "trueup cannot".
     #[error("trueup cannot {0} on this kind of forge")]
     Lacks(&'static str),
@@ -37,6 +39,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// The forge answered, and its answer will change in a moment.
+    pub(super) fn early(call: &super::api::Call, message: &str) -> Self {
+        Self::Status { call: call.name.clone(), status: 200, message: message.into(), failure: Failure::Transient }
+    }
+
     pub fn failure(&self) -> Failure {
         match self {
             Self::Connection { failure, .. } | Self::Status { failure, .. } => *failure,
@@ -89,6 +96,7 @@ impl Error {
             Self::Git(error) => return error.next_step(),
             Self::Elsewhere(_) => "Name its forge in `forge` or `forges`, or add its host to `forge.aliases`.",
             Self::Credentials(_) => super::Credential::HOW_TO_GIVE,
+            Self::UnknownReviewers(_) => "Name each reviewer as the manual's page on forges says.",
             Self::Lacks(_) => "Turn off the setting that asks for it.",
             Self::NotInstalled(_) => "Install the App on this repository.",
             Self::Connection { failure: Failure::Permanent, .. } => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::api::Api;
 use super::calls::{Client, Connection};
 use super::credentials::Credentials;
-use super::{Forge, gitea, github};
+use super::{Forge, azure, bitbucket, gitea, github, gitlab};
 use crate::config::{Config, ForgeConfig, ForgeKind};
 use crate::git::SetupError;
 use crate::model::RepoUrl;
@@ -55,8 +55,8 @@ pub(super) fn connect(
     Ok(match settings.kind {
         ForgeKind::Github => Box::new(github::GitHub(Client { connection, routes: github::DIALECT })),
         ForgeKind::Gitea | ForgeKind::Forgejo => Box::new(gitea::Gitea(Client { connection, routes: gitea::DIALECT })),
-        ForgeKind::Gitlab | ForgeKind::Azure | ForgeKind::Bitbucket => {
-            return Err(SetupError(format!("{key}.kind names a forge that this build cannot write to")));
-        }
+        ForgeKind::Gitlab => Box::new(gitlab::GitLab(Client { connection, routes: gitlab::V4 })),
+        ForgeKind::Azure => Box::new(azure::Azure(Client { connection, routes: azure::V7 })),
+        ForgeKind::Bitbucket => Box::new(bitbucket::Bitbucket(Client { connection, routes: bitbucket::V2 })),
     })
 }

@@ -9,7 +9,9 @@ use super::api::{escape, escape_path};
 use super::calls::{self, Connection};
 use super::rest::{Dialect, Repository, Rest};
 use super::wire::{User, WireComment, WirePull};
-use super::{Author, AutoMerge, Check, Comment, Conclusion, Error, Forge, MergeMethod, NewPull, Opened, Pull, State};
+use super::{
+    Author, AutoMerge, Check, Checks, Comment, Conclusion, Error, Forge, MergeMethod, NewPull, Opened, Pull, State,
+};
 use super::{Issue, IssueState, NewIssue, PastPull, Shipment};
 use crate::model::{CommitId, RepoUrl};
 
@@ -155,16 +157,17 @@ impl Forge for Gitea {
         if !is_scheduled(&at, pull.number).await? {
             return Ok(());
         }
-        match at.send(&at.call(Method::DELETE, &format!("/pulls/{}/merge", pull.number), None)).await {
-            Err(error) if error.status() == Some(404) => Ok(()),
-            result => result.map(drop),
-        }
+        at.delete(&format!("/pulls/{}/merge", pull.number)).await
     }
 
     async fn required_checks(&self, repo: &RepoUrl, branch: &str) -> Result<Vec<String>, Error> {
         let branch: Value = self.0.at(repo)?.get(&format!("/branches/{}", escape_path(branch))).await?;
         let contexts = branch["status_check_contexts"].as_array().filter(|_| branch["enable_status_check"] == true);
         Ok(contexts.into_iter().flatten().filter_map(|name| Some(name.as_str()?.into())).collect())
+    }
+
+    fn checks(&self) -> Checks {
+        Checks::OnCommits
     }
 
     async fn ensure_check(&self, repo: &RepoUrl, pull: &Pull, check: &Check) -> Result<(), Error> {

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::api::escape;
+use super::calls::past_since;
 use super::rest::{Dialect, Repository};
 use super::wire::{self, User, WirePull};
 use super::{Author, Error, Pull};
@@ -68,10 +69,6 @@ impl Repository<'_> {
         let path = format!("/pulls?state=closed&{}", dialect.last_updated_first);
         let read: Vec<Dated> = self.pages(&path, |read| read.last().is_some_and(is_old)).await?;
         let past = |one: Dated| PastPull { opened_at: one.created_at, pull: (dialect.pull)(one.pull) };
-        let mut pulls: Vec<_> = read.into_iter().map(past).collect();
-        pulls.retain(|one| one.pull.closed_at.is_some_and(|closed| closed >= since));
-        pulls.sort_by_key(|one| one.pull.number);
-        pulls.dedup_by_key(|one| one.pull.number);
-        Ok(pulls)
+        Ok(past_since(read.into_iter().map(past).collect(), since))
     }
 }

@@ -14,7 +14,7 @@ use crate::model::text::code;
 
 /// Every issue of trueup's carries it, so that a repository with thousands of others costs one call.
 pub const ISSUE_LABEL: &str = "trueup-refusal";
-const MOST_LISTED: usize = 500;
+pub const MOST_LISTED: usize = 500;
 /// How far back to look for an issue that was opened a moment ago, or that never got its label.
 const NEWEST: usize = 100;
 
@@ -127,9 +127,6 @@ impl Repository<'_> {
     }
 
     pub async fn delete_comment(&self, id: u64) -> Result<(), Error> {
-        match self.send(&self.call(Method::DELETE, &format!("/issues/comments/{id}"), None)).await {
-            Err(error) if error.status() == Some(404) => Ok(()),
-            reply => reply.map(drop),
-        }
+        self.delete(&format!("/issues/comments/{id}")).await
     }
 }

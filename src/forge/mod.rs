@@ -4,16 +4,21 @@
 
 mod api;
 mod app;
+mod azure;
+mod bitbucket;
 mod calls;
+mod commented_check;
 mod credentials;
 mod error;
 mod etags;
 mod forges;
 mod gitea;
 mod github;
+mod gitlab;
 mod history;
 mod issues;
 mod login;
+mod markup;
 mod rest;
 #[cfg(test)]
 pub mod tests;
@@ -64,6 +69,21 @@ pub trait Forge: Send + Sync {
         Arc::new(credentials::ForGit(self.site().kind(), self.connection().credentials.clone()))
     }
 
+    /// A text as it reads after it was written here. Each forge is given its own kind of Markdown.
+    fn as_stored(&self, text: &str) -> String {
+        text.into()
+    }
+
+    /// Mermaid's.
+    fn draws_charts(&self) -> bool {
+        true
+    }
+
+    /// Otherwise [`Self::may_write`] knows only trueup's own account and `forge.writers`.
+    fn knows_writers(&self) -> bool {
+        true
+    }
+
     /// Every open pull request, whoever wrote it, by rising number.
     async fn open_pulls(&self, repo: &RepoUrl) -> Result<Vec<Pull>, Error>;
 
@@ -75,7 +95,7 @@ pub trait Forge: Send + Sync {
 
     async fn pull(&self, repo: &RepoUrl, number: u64) -> Result<Pull, Error>;
 
-    /// A list may give only the first digits of a commit, by which git cannot fetch it.
+    /// A forge may give only the first digits of a commit, by which git cannot fetch it.
     async fn whole_id(&self, _repo: &RepoUrl, commit: &CommitId) -> Result<CommitId, Error> {
         Ok(commit.clone())
     }
@@ -83,10 +103,10 @@ pub trait Forge: Send + Sync {
     /// Opens a pull request, or gives the branch's open one. A forge may still accept two at the same instant.
     async fn ensure_pull(&self, repo: &RepoUrl, new: &NewPull) -> Result<Opened, Error>;
 
-    /// A draft stays a draft.
+    /// A draft stays a draft. Some forges freeze one that is no longer open, and then nothing is written.
     async fn update(&self, repo: &RepoUrl, pull: &Pull, title: &str, body: &str) -> Result<(), Error>;
 
-    /// Closes it and replaces its body, in one call.
+    /// Closes it and replaces its body. The body never comes later.
     async fn close(&self, repo: &RepoUrl, number: u64, body: &str) -> Result<(), Error>;
 
     /// The oldest first.
@@ -107,15 +127,19 @@ pub trait Forge: Send + Sync {
     /// Writes nothing if auto-merge is off.
     async fn ensure_no_auto_merge(&self, repo: &RepoUrl, pull: &Pull) -> Result<(), Error>;
 
-    /// The checks that must pass before a merge into this branch.
-    async fn required_checks(&self, repo: &RepoUrl, branch: &str) -> Result<Vec<String>, Error>;
+    /// The checks that must pass before a merge into this branch. They matter only to a [`Credential::WorkflowToken`].
+    async fn required_checks(&self, _repo: &RepoUrl, _branch: &str) -> Result<Vec<String>, Error> {
+        Err(Error::Lacks("name the checks that a branch requires"))
+    }
 
     fn checks(&self) -> Checks {
-        Checks::OnCommits
+        Checks::InComments
     }
 
     /// Shows a check of `pull.head`, and writes nothing if it is there.
-    async fn ensure_check(&self, repo: &RepoUrl, pull: &Pull, check: &Check) -> Result<(), Error>;
+    async fn ensure_check(&self, repo: &RepoUrl, pull: &Pull, check: &Check) -> Result<(), Error> {
+        commented_check::ensure(self, repo, pull, check).await
+    }
 
     /// Whether this is trueup's own account, an App installed on the repository, or a person who may write to it.
     async fn may_write(&self, repo: &RepoUrl, author: &Author) -> Result<bool, Error>;

@@ -8,10 +8,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::api::{Call, Reply, escape};
-use super::calls::{Calls, Client, MOST_CLOSED, Routes, closed_since};
+use super::calls::{Calls, Client, MOST_CLOSED, Routes, closed_since, open_one};
 use super::credentials::Credentials;
 use super::wire::{User, WirePull};
-use super::{Author, Error, Forge, NewPull, Opened, Pull, State};
+use super::{Author, Error, Forge, NewPull, Opened, Pull};
 use crate::config::Slug;
 use crate::model::RepoUrl;
 use crate::model::text::code;
@@ -91,10 +91,7 @@ impl Repository<'_> {
         fields: Value,
     ) -> Result<Opened, Error> {
         let Dialect { pull, is_race, .. } = *self.routes;
-        let look = || async {
-            let pulls = forge.pulls_of(repo, &new.base, &new.branch).await?;
-            Ok(pulls.into_iter().find(|pull| pull.state == State::Open && pull.base == new.base))
-        };
+        let look = || open_one(forge, repo, new);
         let call = self.call(Method::POST, "/pulls", fields);
         let (pull, is_new) = self.create(&call, |reply| reply.json().map(pull), is_race, look).await?;
         Ok(Opened { pull, is_new })

@@ -18,6 +18,7 @@ pub struct Pull {
     pub labels: Vec<String>,
     pub author: Author,
     pub branch: String,
+    /// It may be only the first digits, as may the merge commit: see [`super::Forge::whole_id`].
     pub head: CommitId,
     pub base: String,
     pub from_fork: bool,

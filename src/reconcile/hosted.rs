@@ -168,7 +168,9 @@ impl Hosted<'_> {
         let case = self.proved[proposal].case(marker.earlier.as_ref());
         let links = links::all(&self.session.config, &case);
         let case = Case { shipped_by, links, takes_commands: self.takes_commands, ..case };
-        self.templates().pull_request(&case, &self.with_proof(marker))
+        let write =
+            if self.forge.draws_charts() { Templates::pull_request } else { Templates::pull_request_without_charts };
+        write(&self.templates(), &case, &self.with_proof(marker))
     }
 
     /// The revert matters more than this link.

@@ -12,6 +12,7 @@ const TAG: &str = "<!-- trueup:reply ";
 const MOST_ITEMS: usize = 30;
 const LONGEST_TITLE: usize = 200;
 
+pub const UNLISTED: &str = "Only the people in trueup's setting `forge.writers` can give it a command here.";
 pub const DENIED: &str = "Only people with write access to this repository can give trueup a command.";
 pub const USAGE: &str = "That is no command. Write `/trueup retry` to try the release again, `/trueup recheck` to \
                          read the cluster and git again, or `/trueup scope` with `workload`, `app` or `release` to \

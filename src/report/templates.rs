@@ -9,7 +9,8 @@ use super::{Case, facts, inert, links};
 use crate::config::TemplatesConfig;
 use crate::lifecycle::{Marker, Notice};
 
-/// GitHub allows 65,536 characters. Counting bytes is on the safe side of that.
+/// GitHub allows 65,536 characters, and a forge that allows fewer spreads the text out.
+/// Counting bytes is on the safe side of that.
 const LONGEST_BODY: usize = 65_000;
 /// Gitea allows 255, and its draft prefix takes some.
 const LONGEST_TITLE: usize = 200;
@@ -47,7 +48,27 @@ impl Templates<'_> {
     }
 
     pub fn pull_request(&self, case: &Case, marker: &Marker) -> Prose {
-        let facts = facts::of(case);
+        self.prose(facts::of(case), marker)
+    }
+
+    /// For a forge that would show a chart as its source.
+    pub fn pull_request_without_charts(&self, case: &Case, marker: &Marker) -> Prose {
+        fn drop_charts(facts: &mut serde_json::Value) {
+            match facts {
+                serde_json::Value::Array(items) => items.iter_mut().for_each(drop_charts),
+                serde_json::Value::Object(fields) => {
+                    fields.get_mut("chart").map(serde_json::Value::take);
+                    fields.values_mut().for_each(drop_charts);
+                }
+                _ => {}
+            }
+        }
+        let mut facts = facts::of(case);
+        drop_charts(&mut facts);
+        self.prose(facts, marker)
+    }
+
+    fn prose(&self, facts: serde_json::Value, marker: &Marker) -> Prose {
         let title = render("title", &self.0.title, include_str!("../../templates/title.txt"), inert::plain, &facts);
         let body = render("body", &self.0.body, include_str!("../../templates/body.md"), inert::markdown, &facts);
         Prose {

@@ -115,7 +115,8 @@ impl<'a> Commands<'a> {
             let reply = match self.unsent.remove(&(repo.clone(), comment.id)) {
                 Some(reply) => reply,
                 // The same words each time, so that a stranger gets them once.
-                None if !may_write(comment) => replies::DENIED.into(),
+                None if !may_write(comment) && forge.knows_writers() => replies::DENIED.into(),
+                None if !may_write(comment) => replies::UNLISTED.into(),
                 None => {
                     let sentences = self.carry_out(command, comment, repo, pull, &members).await?;
                     tracing::info!(url = pull.url, by = comment.author.login, ?command, "{}", sentences.join("; "));

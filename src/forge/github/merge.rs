@@ -66,10 +66,7 @@ async fn nothing_to_wait_for(at: &Repository<'_>, number: u64, refusal: &Error) 
     // That says nothing of rulesets.
     let call = at.call(Method::GET, &format!("/pulls/{number}"), None);
     match at.send(&call).await?.json::<WirePull>()?.mergeable_state.as_deref() {
-        None | Some("unknown") => {
-            let message = "GitHub does not know yet whether it can be merged".into();
-            Err(Error::Status { call: call.name, status: 200, message, failure: Failure::Transient })
-        }
+        None | Some("unknown") => Err(Error::early(&call, "GitHub does not know yet whether it can be merged")),
         Some(state) => Ok(MERGEABLE.contains(&state)),
     }
 }

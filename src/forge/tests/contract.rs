@@ -1,9 +1,10 @@
 //! What every forge must do.
 
 use super::*;
+use crate::config::ForgeKind::{Bitbucket, Gitea, Github};
 use crate::support::tools;
 
-on_both!(
+on_all!(
     a_pull_request_is_opened_once_updated_and_closed,
     a_merge_shows_even_when_its_branch_is_gone,
     every_page_is_read_and_a_closed_one_is_found_among_many,
@@ -31,21 +32,22 @@ async fn a_pull_request_is_opened_once_updated_and_closed(world: World) {
         draft: false,
         author: Author { login: "trueup".into(), ..pull.author.clone() },
         branch: BRANCH.into(),
-        head: CommitId(world.hosted.head(BRANCH).unwrap()),
+        head: pull.head.clone(),
         base: "main".into(),
         from_fork: false,
         closed_at: None,
         merge_commit: None,
     };
     assert_eq!(pull, expected);
-    assert!(pull.url.contains(&world.hosted.slug) && pull.url.ends_with("/1"), "{}", pull.url);
+    assert_eq!(forge.whole_id(repo, &pull.head).await.unwrap().0, world.hosted.head(BRANCH).unwrap());
+    assert!(pull.url.contains("/gitops") && pull.url.ends_with("/1"), "{}", pull.url);
     assert_eq!(forge.ensure_pull(repo, &new_pull(BRANCH)).await.unwrap(), Opened { pull: expected, is_new: false });
 
     forge.update(repo, &pull, "Revert shop again", "Proved again.").await.unwrap();
     let updated = &forge.open_pulls(repo).await.unwrap()[0];
     assert_eq!((updated.title.as_str(), updated.body.as_str()), ("Revert shop again", "Proved again."));
 
-    world.server.fail("PATCH", "/pulls/1", Fault::LoseReply);
+    world.server.fail_at(Step::Close, Fault::LoseReply);
     forge.close(repo, 1, "Overtaken.").await.unwrap();
     let closed = forge.pull(repo, 1).await.unwrap();
     assert_eq!((closed.state, closed.body.as_str()), (State::Closed, "Overtaken."));
@@ -57,11 +59,13 @@ async fn a_pull_request_is_opened_once_updated_and_closed(world: World) {
 async fn a_merge_shows_even_when_its_branch_is_gone(world: World) {
     let forge = world.forge();
     let pull = world.publish(&*forge, &new_pull(BRANCH)).await;
+    let head = CommitId(world.hosted.head(BRANCH).unwrap());
     world.hosted.merge(pull.number);
-    world.pass().delete_branch(&world.repo, BRANCH, &pull.head).unwrap();
+    world.pass().delete_branch(&world.repo, BRANCH, &head).unwrap();
     let [merged] = &forge.pulls_of(&world.repo, "main", BRANCH).await.unwrap()[..] else { panic!("not one") };
     assert_eq!((merged.state, merged.branch.as_str()), (State::Merged, BRANCH));
-    assert_eq!(merged.merge_commit, world.hosted.head("main").map(CommitId));
+    let commit = forge.whole_id(&world.repo, merged.merge_commit.as_ref().unwrap()).await.unwrap();
+    assert_eq!(Some(commit.0), world.hosted.head("main"));
     assert_eq!(world.hosted.file("main", "tag"), "1.4.0");
 }
 
@@ -96,7 +100,9 @@ async fn a_base_may_have_a_slash(world: World) {
     let forge = world.forge();
     world.publish(&*forge, &NewPull { base: BASE.into(), ..new_pull(BRANCH) }).await;
     assert_eq!(numbers(forge.pulls_of(&world.repo, BASE, BRANCH).await), [1]);
-    assert_eq!(forge.required_checks(&world.repo, BASE).await.unwrap(), [""; 0]);
+    if world.is(&[Github, Gitea]) {
+        assert_eq!(forge.required_checks(&world.repo, BASE).await.unwrap(), [""; 0]);
+    }
 }
 
 async fn a_stranger_cannot_pass_for_trueup(world: World) {
@@ -108,6 +114,8 @@ async fn a_stranger_cannot_pass_for_trueup(world: World) {
     assert!(forge.pull(repo, forked).await.unwrap().from_fork);
     assert_eq!(numbers(forge.open_pulls(repo).await), [forked, owners]);
     assert_eq!(numbers(forge.pulls_of(repo, "main", BRANCH).await), [owners]);
+    let stranger = forge.pull(repo, forked).await.unwrap().author;
+    assert!(stranger.login == "stranger" && !forge.may_write(repo, &stranger).await.unwrap());
     for login in ["stranger", "nobody-at-all", ""] {
         assert!(!forge.may_write(repo, &Author { login: login.into(), ..Author::default() }).await.unwrap(), "{login}");
     }
@@ -126,25 +134,22 @@ async fn a_lost_reply_creates_nothing_twice(world: World) {
     forge.put(git.clone(), world.revert(&git, "1.4.0"), BRANCH, None).await.unwrap();
     world.hosted.await_branch(BRANCH);
     for fault in [Fault::rate_limit(), Fault::Cut, Fault::LoseReply] {
-        world.server.fail("POST", "/pulls", fault);
+        world.server.fail_at(Step::Open, fault);
     }
     assert!(forge.ensure_pull(repo, &new_pull(BRANCH)).await.unwrap().is_new);
-    world.server.fail("POST", "/comments", Fault::LoseReply);
+    world.server.fail_at(Step::Comment, Fault::LoseReply);
     forge.ensure_comment(repo, 1, "Once.").await.unwrap();
     assert_eq!((world.hosted.pulls().len(), world.hosted.comments(1)), (1, vec!["Once.".into()]));
     let ends: Vec<_> =
         world.server.take_writes().iter().map(|call| call.rsplit('/').next().unwrap().to_owned()).collect();
-    assert_eq!(ends, ["git-receive-pack", "pulls", "pulls", "pulls", "comments"]);
+    let [open, comment] = [Step::Open, Step::Comment].map(|step| world.server.spell(step).1.trim_matches(['/', '?']));
+    assert_eq!(ends, ["git-receive-pack", open, open, open, comment]);
 }
 
 async fn a_branch_that_is_not_yet_visible_is_waited_for(world: World) {
     let (git, change) = (world.pass(), world.revert(&world.pass(), "1.4.0"));
-    world.server.fail("POST", "/pulls", Fault::Before(Box::new(|| {})));
-    world.server.fail(
-        "POST",
-        "/pulls",
-        Fault::Before(Box::new(move || drop(git.push(&change, BRANCH, None).unwrap()))),
-    );
+    world.server.fail_at(Step::Open, Fault::Before(Box::new(|| {})));
+    world.server.fail_at(Step::Open, Fault::Before(Box::new(move || drop(git.push(&change, BRANCH, None).unwrap()))));
     assert!(world.forge().ensure_pull(&world.repo, &new_pull(BRANCH)).await.unwrap().is_new);
 }
 
@@ -158,21 +163,30 @@ async fn a_draft_keeps_its_labels_reviewers_and_state(world: World) {
     forge.update(repo, &pull, "New title", "New body").await.unwrap();
     let (read, seen) = (forge.pull(repo, 1).await.unwrap(), &world.hosted.pulls()[0]);
     assert_eq!((read.title.as_str(), read.draft, seen.draft), ("New title", true, true));
-    assert_eq!((&seen.labels, &seen.reviewers), (&vec!["needs review".into(), "revert".into()], &vec!["acme".into()]));
+    let labels = if world.is(&[Bitbucket]) { vec![] } else { vec!["needs review".to_owned(), "revert".into()] };
+    assert_eq!((&seen.labels, &read.labels, &seen.reviewers), (&labels, &labels, &vec!["acme".into()]));
+    assert_eq!(forge.open_pulls(repo).await.unwrap()[0].labels, labels);
     assert!(matches!(forge.ensure_auto_merge(repo, &read, MergeMethod::Squash).await.unwrap(), AutoMerge::Declined(_)));
 }
 
 async fn auto_merge_waits_for_required_checks_and_can_be_called_off(world: World) {
     let (forge, repo) = (world.forge(), &world.repo);
-    assert_eq!(forge.required_checks(repo, "main").await.unwrap(), [""; 0]);
+    if world.is(&[Github, Gitea]) {
+        assert_eq!(forge.required_checks(repo, "main").await.unwrap(), [""; 0]);
+    }
     world.hosted.require_check("render");
-    assert_eq!(forge.required_checks(repo, "main").await.unwrap(), ["render"]);
+    if world.is(&[Github, Gitea]) {
+        assert_eq!(forge.required_checks(repo, "main").await.unwrap(), ["render"]);
+    }
     let pull = world.publish(&*forge, &new_pull(BRANCH)).await;
     let stale = Pull { head: CommitId(world.hosted.head("main").unwrap()), ..pull.clone() };
     assert!(matches!(
         forge.ensure_auto_merge(repo, &stale, MergeMethod::Squash).await.unwrap(),
         AutoMerge::Declined(_)
     ));
+    if world.is(&[Bitbucket]) {
+        return;
+    }
     for enable in [true, false, true, false, true] {
         for repeat in [false, true] {
             world.server.take_writes();
@@ -195,6 +209,9 @@ async fn auto_merge_with_nothing_in_its_way_merges(world: World) {
     let forge = world.forge();
     let pull = world.publish(&*forge, &new_pull(BRANCH)).await;
     let outcome = forge.ensure_auto_merge(&world.repo, &pull, MergeMethod::Squash).await.unwrap();
+    if world.is(&[Bitbucket]) {
+        return assert!(matches!(outcome, AutoMerge::Declined(_)) && world.hosted.pulls()[0].state == "open");
+    }
     assert!(matches!(outcome, AutoMerge::Merged | AutoMerge::Scheduled), "{outcome:?}");
     tools::until("the merge", || (world.hosted.pulls()[0].state == "merged").then_some(()));
     assert_eq!(forge.ensure_auto_merge(&world.repo, &pull, MergeMethod::Squash).await.unwrap(), AutoMerge::Merged);
@@ -209,8 +226,17 @@ async fn access_is_checked_without_a_write(mut world: World) {
         (String::new(), "TRUEUP_TOKEN"),
     ] {
         world.environment = vec![("TRUEUP_TOKEN", token)];
-        let error = world.forge().check_access(&world.repo).await.unwrap_err();
-        assert!(error.next_step().contains(next_step) && !error.is_transient(), "{error}: {}", error.next_step());
+        let error = match world.forge().check_access(&world.repo).await {
+            // There only git tells what an account may do.
+            Ok(()) if world.is(&[Bitbucket]) => world.pass().check_push_access(&world.repo).unwrap_err().into(),
+            checked => checked.unwrap_err(),
+        };
+        assert!(
+            (matches!(error, Error::Git(git::Error::Denied(_))) || error.next_step().contains(next_step))
+                && !error.is_transient(),
+            "{error}: {}",
+            error.next_step()
+        );
     }
     assert!(matches!(world.pass().check_push_access(&world.repo), Err(git::Error::Denied(_))));
     assert_eq!(world.server.take_writes(), [""; 0]);

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 
-on_both!(
+on_all!(
     an_issue_is_opened_once_edited_and_closed,
     a_commit_leads_to_the_pull_request_that_shipped_it,
     the_history_holds_every_page_of_closed_pull_requests,
@@ -14,6 +14,9 @@ on_both!(
 async fn an_issue_is_opened_once_edited_and_closed(world: World) {
     let (forge, repo) = (world.forge(), &world.repo);
     let new = NewIssue { title: "Refused".into(), body: "Why.\n\n<!-- one -->".into(), tag: "<!-- one -->".into() };
+    if world.is(&[ForgeKind::Azure, ForgeKind::Bitbucket]) {
+        return assert!(matches!(forge.check_issues(repo).await, Err(Error::Lacks(_))));
+    }
     forge.check_issues(repo).await.unwrap();
     assert_eq!(world.hosted.issues(), []);
     // Neither a pull request nor a stranger's issue can stand in for it.
@@ -42,11 +45,10 @@ async fn a_commit_leads_to_the_pull_request_that_shipped_it(world: World) {
     let tip = || CommitId(world.hosted.head("main").unwrap());
     assert_eq!(forge.shipment(repo, &tip()).await.unwrap(), None);
     let pull = world.publish(&*forge, &new_pull(BRANCH)).await;
-    assert_eq!(forge.shipment(repo, &pull.head).await.unwrap(), None);
+    assert_eq!(forge.shipment(repo, &CommitId(world.hosted.head(BRANCH).unwrap())).await.unwrap(), None);
     world.hosted.merge(pull.number);
-    let person = |who: Who| Author { login: who.login().into(), ..Author::default() };
-    let expected = Shipment { number: 1, url: pull.url, author: person(Who::Trueup), merger: person(Who::Owner) };
-    assert_eq!(forge.shipment(repo, &tip()).await.unwrap(), Some(expected));
+    let Shipment { number, url, author, merger } = forge.shipment(repo, &tip()).await.unwrap().unwrap();
+    assert_eq!((number, url, author, merger.login.as_str()), (1, pull.url, pull.author, Who::Owner.login()));
 }
 
 async fn the_history_holds_every_page_of_closed_pull_requests(world: World) {

@@ -7,6 +7,8 @@ mod issues;
 mod limits;
 mod names;
 mod network;
+mod others;
+mod webhooks;
 
 use tempfile::TempDir;
 
@@ -14,7 +16,7 @@ use super::*;
 use crate::config::{Config, ForgeKind};
 use crate::git::SetupError;
 use crate::model::{Checkout, FileChange, Git, Revision};
-use crate::support::forge::{self as servers, Fault, Hosted, Who};
+use crate::support::forge::{self as servers, Fault, Hosted, Step, Who};
 
 /// Runs each of these `async fn(World)` against the GitHub fake and against Gitea.
 macro_rules! on_both {
@@ -33,6 +35,18 @@ macro_rules! on_both {
     };
 }
 pub(crate) use on_both;
+
+/// As [`on_both`], and against the fakes of the other forges too.
+macro_rules! on_all {
+    ($($name:ident),* $(,)?) => {
+        on_both!(@ on_github, github, $($name),*);
+        on_both!(@ on_gitea, gitea, $($name),*);
+        on_both!(@ on_gitlab, gitlab, $($name),*);
+        on_both!(@ on_azure, azure, $($name),*);
+        on_both!(@ on_bitbucket, bitbucket, $($name),*);
+    };
+}
+pub(crate) use on_all;
 
 pub const BRANCH: &str = "trueup/shop-1";
 
@@ -78,6 +92,22 @@ impl World {
         servers::Forge::gitea().map(|server| Self::on(server, ForgeKind::Gitea))
     }
 
+    pub fn gitlab() -> Option<Self> {
+        servers::Forge::gitlab().map(|server| Self::on(server, ForgeKind::Gitlab))
+    }
+
+    pub fn azure() -> Option<Self> {
+        servers::Forge::azure().map(|server| Self::on(server, ForgeKind::Azure))
+    }
+
+    pub fn bitbucket() -> Option<Self> {
+        servers::Forge::bitbucket().map(|server| Self::on(server, ForgeKind::Bitbucket))
+    }
+
+    fn is(&self, kinds: &[ForgeKind]) -> bool {
+        kinds.contains(&self.config.forge.kind)
+    }
+
     fn on(server: servers::Forge, kind: ForgeKind) -> Self {
         let (hosted, directory) = (server.create("gitops"), TempDir::new().unwrap());
         // So that a shallow fetch leaves something out.
@@ -85,6 +115,7 @@ impl World {
         hosted.commit("Release", &[("tag", "1.5.0")]);
         let mut config = Config::default();
         (config.forge.kind, config.forge.url) = (kind, Some(server.url.clone()));
+        config.forge.writers = server.writers();
         config.forge.timeout = "4m".parse().unwrap();
         config.git.cache_dir = Some(directory.path().join("cache"));
         // Gitea needs a moment after a push, and more on a busy machine. The fake needs none.

@@ -67,7 +67,7 @@ impl Lifter<'_> {
 
     /// Whether the text was another.
     pub(super) async fn describe(&self, pull: &Pull, title: &str, body: &str) -> Result<bool> {
-        let differs = pull.title != title || pull.body.trim() != body.trim();
+        let differs = pull.title != title || pull.body.trim() != self.session.forge(self.repo).as_stored(body).trim();
         if differs && self.writes() {
             self.session.forge(self.repo).update(self.repo, pull, title, body).await?;
         }

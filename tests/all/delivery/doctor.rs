@@ -70,8 +70,9 @@ fn checks_the_credentials(forge: Option<Forge>) {
     };
     assert_eq!(findings(&mut patient.on_snapshot(), 0), [""; 0]);
     finds(&mut with(""), 1, &["failure forge", "no credentials", "Set `TRUEUP_TOKEN`"]);
-    finds(&mut with("wrong"), 1, &["failure forge", "acme/shop", "Replace the token"]);
-    finds(&mut with(&patient.forge.token_of(Who::Stranger)), 1, &["failure forge", "acme/shop", "write access"]);
+    finds(&mut with("wrong"), 1, &["failure forge", "/shop", "Replace the token"]);
+    let fix = if patient.forge.kind == "bitbucket" { "access was denied" } else { "write access" };
+    finds(&mut with(&patient.forge.token_of(Who::Stranger)), 1, &["failure forge", "/shop", fix]);
     // It asks for an issue without a title, which no forge opens.
     let is_probe = |call: &Request| call.path().ends_with("/issues") && call.json()["title"] == "";
     assert!(patient.forge.take_requests().iter().all(|call| !call.is_write() || is_probe(call)));
@@ -85,6 +86,20 @@ fn credentials_that_cannot_write_fail_on_github() {
 #[test]
 fn credentials_that_cannot_write_fail_on_gitea() {
     checks_the_credentials(Forge::gitea());
+}
+
+#[test]
+fn credentials_that_cannot_write_fail_on_the_other_forges() {
+    [Forge::gitlab, Forge::azure, Forge::bitbucket].into_iter().for_each(|forge| checks_the_credentials(forge()));
+}
+
+#[test]
+fn settings_that_bitbucket_cannot_follow_are_named() {
+    let Some(patient) = Patient::new(Forge::bitbucket(), "shop") else { return };
+    let mut doctor = patient.on_snapshot();
+    doctor.envs([("TRUEUP_PULL_REQUEST_LABELS", "rollback"), ("TRUEUP_PULL_REQUEST_AUTO_MERGE", "true")]);
+    let found = findings(&mut doctor, 0);
+    assert!(found.len() == 2 && found[0].contains("no labels") && found[1].contains("no auto-merge"), "{found:#?}");
 }
 
 #[test]

@@ -6,10 +6,10 @@ use std::sync::mpsc;
 use super::story::{Story, live};
 use crate::support::cluster::objects::{PATH, manifest, promoted};
 use crate::support::forge::github::{APP_ID, GitHub};
-use crate::support::forge::{Fault, Forge, Who};
+use crate::support::forge::{Fault, Forge, Step, Who};
 use crate::support::tools::{self, until};
 
-on_both_forges!(
+on_all_forges!(
     an_abort_that_does_not_stick_opens_nothing,
     a_fix_between_the_proof_and_the_push_is_left_alone,
     a_base_that_moves_before_the_push_is_proved_again,
@@ -23,7 +23,7 @@ on_both_forges!(
 
 /// Happens once the pass has proved its edit, and before it writes.
 fn after_the_proof(story: &Story, action: impl FnOnce() + Send + 'static) {
-    story.forge.fail("GET", "state=open", Fault::Before(Box::new(action)));
+    story.forge.fail_at(Step::List, Fault::Before(Box::new(action)));
 }
 
 fn an_abort_that_does_not_stick_opens_nothing(story: Story) {
@@ -74,13 +74,13 @@ fn the_loser_of_a_push_race_joins_the_winner(story: Story) {
 
 fn a_lost_reply_makes_no_second_pull_request(story: Story) {
     story.forge.fail("POST", "git-receive-pack", Fault::LoseReply);
-    story.forge.fail("POST", "/pulls", Fault::LoseReply);
+    story.forge.fail_at(Step::Open, Fault::LoseReply);
     story.opened();
     assert_eq!(story.states(), ["open"]);
 }
 
 fn after_a_token_expires_the_next_pass_reuses_the_branch(story: Story) {
-    story.forge.fail("POST", "/pulls", Fault::status(401, "Bad credentials"));
+    story.forge.fail_at(Step::Open, Fault::status(401, "Bad credentials"));
     let ran = story.attempt(&[]);
     assert!(ran.code == 1 && ran.json["errors"][0].as_str().unwrap().contains("expired"), "{}", ran.json);
     let branch = story.repo.branches().pop().unwrap();
@@ -92,7 +92,7 @@ fn after_a_token_expires_the_next_pass_reuses_the_branch(story: Story) {
 }
 
 /// Kills a pass when it makes this call, which then goes through.
-fn kill_at(story: &Story, method: &str, part: &str) {
+fn kill_at(story: &Story, (method, part): (&str, &str)) {
     let ((arrived, arrival), (killed, death)) = (mpsc::channel(), mpsc::channel::<()>());
     let wait = move || {
         arrived.send(()).unwrap();
@@ -111,16 +111,16 @@ fn kill_at(story: &Story, method: &str, part: &str) {
 
 fn a_pass_killed_at_any_write_is_finished_by_the_next(mut story: Story) {
     story.set("TRUEUP_PULL_REQUEST_REVIEWERS", Who::Owner.login());
-    kill_at(&story, "POST", "git-receive-pack");
+    kill_at(&story, ("POST", "git-receive-pack"));
     until("the push", || (story.repo.branches().len() == 2).then_some(()));
-    kill_at(&story, "POST", "/pulls");
+    kill_at(&story, story.forge.spell(Step::Open));
     until("the pull request", || (story.states() == ["open"]).then_some(()));
     story.run();
     let pull = story.revert();
     assert_eq!(pull.reviewers, [Who::Owner.login()]);
 
     story.kube.set_status(&story.incident.rollout, promoted());
-    kill_at(&story, "PATCH", "/pulls/");
+    kill_at(&story, story.forge.spell(Step::Close));
     until("the close", || (story.states() == ["closed"]).then_some(()));
     story.run();
     assert_eq!((story.repo.comments(pull.number).len(), story.repo.branches()), (1, vec!["main".into()]));
@@ -174,7 +174,7 @@ fn an_app_token_that_expires_mid_pass_is_renewed() {
     story.set("TRUEUP_APP_KEY", &GitHub::app_key());
     story.forge.fake().install("acme");
     let fake = story.forge.fake().clone();
-    story.forge.fail("POST", "/pulls", Fault::Before(Box::new(move || fake.expire("ghs_"))));
+    story.forge.fail_at(Step::Open, Fault::Before(Box::new(move || fake.expire("ghs_"))));
     story.opened();
     story.run_quietly();
 }

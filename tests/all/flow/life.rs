@@ -7,7 +7,7 @@ use crate::support::cluster::objects::{FAILED, PATH, RUNNING, manifest, promoted
 use crate::support::forge::{Fault, Forge, PAGE, Who};
 use crate::support::tools;
 
-on_both_forges!(
+on_all_forges!(
     one_rollback_gets_one_pull_request,
     an_open_pull_request_on_a_later_page_is_not_copied,
     a_merged_revert_is_not_proposed_again_before_the_sync,
@@ -160,6 +160,9 @@ pub fn is_merged(story: &Story) {
 fn a_version_that_comes_back_is_named_once_and_not_merged_again(mut story: Story) {
     story.set("TRUEUP_PULL_REQUEST_AUTO_MERGE", "true");
     story.run();
+    if story.forge.kind == "bitbucket" {
+        story.repo.merge(story.revert().number);
+    }
     is_merged(&story);
     story.repo.pull();
     let back = story.repo.commit("Update the image", &[(PATH, &manifest(FAILED))]);
@@ -167,8 +170,9 @@ fn a_version_that_comes_back_is_named_once_and_not_merged_again(mut story: Story
     let ran = story.run();
     assert_eq!(ran.json["rollbacks"][0]["warnings"][0]["code"], "came-back");
     let body = story.revert().body;
+    let see = if ["gitlab", "azure"].contains(&story.forge.kind) { "See !1." } else { "See #1." };
     assert!(
-        body.contains(&format!("commit {} by `Release CI` brought it back", &back[..7])) && body.contains("See #1."),
+        body.contains(&format!("commit {} by `Release CI` brought it back", &back[..7])) && body.contains(see),
         "{body}"
     );
     assert_eq!(story.run_quietly().json["rollbacks"][0]["warnings"][0]["code"], "came-back");
@@ -190,7 +194,10 @@ fn auto_merge_waits_for_required_checks_and_for_a_live_release(mut story: Story)
 
     story.kube.set_status(&story.incident.rollout, story.incident.rollout["status"].clone());
     story.run();
-    is_merged(&story);
+    match story.forge.kind {
+        "bitbucket" => assert_eq!(story.states(), ["open"]),
+        _ => is_merged(&story),
+    }
     assert!(!story.forge.take_writes().iter().any(|write| write.contains("labels")), "labels are set once");
 }
 
@@ -222,7 +229,8 @@ fn labels_reviewers_and_draft_are_set_once(mut story: Story) {
     let (writes, pull) = (story.forge.take_writes(), story.revert());
     assert!(!writes.iter().any(|write| write.contains("labels") || write.contains("reviewers")), "{writes:?}");
     assert!(pull.draft && pull.title.ends_with("fix(cart): back to 1.4.0"), "{pull:?}");
-    assert_eq!((pull.labels, pull.reviewers), (vec!["rollback".into()], vec![Who::Owner.login().into()]));
+    let labels = if story.forge.kind == "bitbucket" { vec![] } else { vec!["rollback".to_owned()] };
+    assert_eq!((pull.labels, pull.reviewers), (labels, vec![Who::Owner.login().into()]));
 }
 
 fn workloads_that_share_a_change_share_a_pull_request(mut story: Story) {

@@ -1,6 +1,6 @@
 //! The program as its users run it: commands, output and the life of a pull request.
 
-/// Makes a test for each forge from each function that takes a [`story::Story`].
+/// Makes a test for GitHub and one for Gitea from each function that takes a [`story::Story`].
 macro_rules! on_both_forges {
     ($($name:ident),* $(,)?) => {
         on_both_forges!(@ github: $($name),*);
@@ -18,12 +18,23 @@ macro_rules! on_both_forges {
     };
 }
 
+/// As [`on_both_forges`], and for the fakes of the other forges too.
+macro_rules! on_all_forges {
+    ($($name:ident),* $(,)?) => {
+        on_both_forges!($($name),*);
+        on_both_forges!(@ gitlab: $($name),*);
+        on_both_forges!(@ azure: $($name),*);
+        on_both_forges!(@ bitbucket: $($name),*);
+    };
+}
+
 mod base;
 mod clusters;
 mod commands;
 mod descriptions;
 mod evidence;
 mod faults;
+mod forges;
 mod idle;
 mod life;
 mod notify;

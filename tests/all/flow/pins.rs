@@ -13,7 +13,11 @@ const OVERLAY: &str = "# Production\nresources:\n  - ../base\n";
 
 /// Production shares its base with staging, so the merged revert has pinned it. It is healthy again.
 fn pinned() -> Option<Story> {
-    let mut story = Story::new(Forge::github().filter(|_| available(&["kustomize"])))?;
+    pinned_on(Forge::github())
+}
+
+fn pinned_on(forge: Option<Forge>) -> Option<Story> {
+    let mut story = Story::new(forge.filter(|_| available(&["kustomize"])))?;
     story.set("TRUEUP_PULL_REQUEST_AUTO_MERGE", "true");
     story.set("TRUEUP_RENDER_KUSTOMIZE", find("kustomize")?.to_str().unwrap());
     story.repo.work.git(&["rm", "-q", PATH]);
@@ -87,6 +91,18 @@ fn a_pin_is_lifted_once_the_shared_line_has_moved_on() {
     assert_eq!(story.run().statuses(), [""; 0]);
     assert_eq!(story.repo.file("main", PROD), format!("# Ours\n{OVERLAY}"));
     assert_eq!(story.repo.branches(), ["main"]);
+}
+
+/// Two of these freeze the merged revert, so its marker cannot say what was last found.
+#[test]
+fn a_lift_is_opened_once_on_the_other_forges() {
+    for story in [Forge::gitlab, Forge::azure, Forge::bitbucket].into_iter().filter_map(|forge| pinned_on(forge())) {
+        let lift = offered(&story);
+        assert_eq!(story.run_quietly().statuses(), ["unchanged"], "{}", story.forge.kind);
+        story.repo.merge(lift.number);
+        story.run();
+        assert_eq!((story.repo.file("main", PROD), story.repo.branches()), (OVERLAY.into(), vec!["main".into()]));
+    }
 }
 
 #[test]

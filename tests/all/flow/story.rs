@@ -103,6 +103,7 @@ impl Story {
         let mut command = trueup(self.home.path(), arguments);
         command.args(self.namespaces.iter().flat_map(|namespace| ["--namespace", namespace]));
         command.env("KUBECONFIG", &self.kubeconfig).env("TRUEUP_TOKEN", &self.forge.token);
+        command.env("TRUEUP_FORGE_WRITERS", self.forge.writers().join(","));
         command.envs(self.settings.iter().cloned());
         command
     }

@@ -7,10 +7,10 @@ use crate::support::cluster::objects::{FAILED, Incident, PATH, RUNNING, manifest
 use crate::support::forge::{Forge, Who};
 use crate::support::tools::until;
 
-const EUROPE: &str = "eu/cart.yaml";
+pub const EUROPE: &str = "eu/cart.yaml";
 
 /// Opens a pull request from the checkout's HEAD, however old that is, and gives its commit.
-fn propose(stage: &Stage, who: Who, branch: &str, files: &[(&str, &str)]) -> String {
+pub fn propose(stage: &Stage, who: Who, branch: &str, files: &[(&str, &str)]) -> String {
     let commit = stage.repo.work.commit("Change", files);
     stage.repo.push_refs(&[&format!("HEAD:refs/heads/{branch}")]);
     stage.repo.work.git(&["reset", "-q", "--hard", "HEAD~"]);
@@ -35,7 +35,7 @@ fn check(stage: &Stage, commit: &str) -> Option<String> {
 }
 
 /// A healthy second environment of the cluster, which runs 1.4.0.
-fn europe(stage: &Stage) {
+pub fn europe(stage: &Stage) {
     stage.repo.commit("Add Europe", &[(EUROPE, &manifest(RUNNING))]);
     let mut app = Incident::new(&format!("{}-eu", stage.namespace), &stage.repo.url).application;
     app["spec"]["source"]["path"] = "eu".into();

@@ -4,6 +4,7 @@ mod app;
 pub mod benchmarks;
 mod check;
 mod commands;
+mod forges;
 mod queues;
 mod replicas;
 pub mod stage;

@@ -65,6 +65,7 @@ impl<'a> Stage<'a> {
             ("KUBECONFIG", kube.kubeconfig(&namespace).display().to_string()),
             ("TRUEUP_CLUSTER_NAMESPACES", namespace.clone()),
             ("TRUEUP_TOKEN", forge.token.clone()),
+            ("TRUEUP_FORGE_WRITERS", forge.writers().join(",")),
             ("TRUEUP_WEBHOOK_SECRET", SECRET.into()),
             ("TRUEUP_SERVE_RESYNC", "1h".into()),
             // A busy machine must not cost a replica its Lease.

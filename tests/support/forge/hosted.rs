@@ -6,8 +6,12 @@ use super::{Backend, Who};
 use crate::support::repo::Repo;
 use crate::support::tools;
 
+/// On Azure DevOps, a long description goes on in a comment. A reader takes that for a part of the description.
+const CONTINUED: &str = "_This continues in a comment below._";
+const REST: &str = "<!-- trueup:rest -->";
+
 pub struct Hosted {
-    /// Such as `acme/gitops`.
+    /// Such as `acme/gitops`. Some forges show trueup a longer one.
     pub slug: String,
     /// What an app names.
     pub url: String,
@@ -49,8 +53,7 @@ fn each(list: &Value, field: &str) -> Vec<String> {
 }
 
 impl Hosted {
-    pub(super) fn new(backend: Backend, slug: String, forge_url: &str, direct_port: u16) -> Self {
-        let url = format!("{forge_url}/{slug}.git");
+    pub(super) fn new(backend: Backend, slug: String, url: String, direct_port: u16) -> Self {
         let remote = format!("http://acme:{}@127.0.0.1:{direct_port}/{slug}.git", backend.token(Who::Owner));
         Self { work: Repo::new(&url), slug, url, backend, remote }
     }
@@ -144,6 +147,10 @@ impl Hosted {
         let mut pulls: Vec<_> =
             (1..).map_while(|number| page(number).filter(|page| !page.is_empty())).flatten().map(view).collect();
         pulls.sort_by_key(|pull| pull.number);
+        for pull in pulls.iter_mut().filter(|pull| pull.body.contains(CONTINUED)) {
+            let rest = self.all_comments(pull.number).into_iter().find(|comment| comment.ends_with(REST));
+            pull.body = pull.body.replace(CONTINUED, &rest.unwrap_or_default());
+        }
         pulls
     }
 
@@ -190,6 +197,10 @@ impl Hosted {
     }
 
     pub fn comments(&self, number: u64) -> Vec<String> {
+        self.all_comments(number).into_iter().filter(|comment| !comment.ends_with(REST)).collect()
+    }
+
+    fn all_comments(&self, number: u64) -> Vec<String> {
         let page = |page| {
             each(&self.api(Who::Owner, "GET", &format!("/issues/{number}/comments?page={page}"), Value::Null), "body")
         };

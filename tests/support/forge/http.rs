@@ -37,7 +37,8 @@ impl Request {
     }
 
     pub fn is_write(&self) -> bool {
-        self.method != "GET" && !["git-upload-pack", "access_tokens"].iter().any(|end| self.path().ends_with(end))
+        self.method != "GET"
+            && !["git-upload-pack", "access_tokens", "pullrequestquery"].iter().any(|end| self.path().ends_with(end))
     }
 
     /// Whether it asks a git server for objects.

@@ -1,10 +1,11 @@
-//! A real Gitea, and a GitHub fake that serves real git, behind one interface.
+//! A real Gitea, and fakes of the other forges that serve real git, behind one interface.
 
 mod fault;
 pub mod gitea;
 pub mod github;
 mod hosted;
 pub mod http;
+pub mod others;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -20,8 +21,9 @@ use fault::{Front, Hang};
 use gitea::Gitea;
 use github::GitHub;
 use http::{Listener, Request, Response};
+use others::{Face, Habits};
 
-/// Both forges cut their pages this short, so that a few pull requests fill several.
+/// All forges cut their pages this short, so that a few pull requests fill several.
 pub const PAGE: usize = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,6 +44,18 @@ impl Who {
     }
 }
 
+/// A call that each forge spells in its own way.
+#[derive(Debug, Clone, Copy)]
+pub enum Step {
+    /// Of the open pull requests.
+    List,
+    Open,
+    Edit,
+    /// The one that ends a pull request.
+    Close,
+    Comment,
+}
+
 #[derive(Clone)]
 enum Backend {
     GitHub(Arc<GitHub>),
@@ -58,28 +72,80 @@ pub struct Forge {
     pub token: String,
     pub port: u16,
     backend: Backend,
+    /// What trueup meets in place of the GitHub fake.
+    face: Option<Arc<Face>>,
     front: Arc<Front>,
     listeners: Vec<Listener>,
 }
 
 impl Forge {
     pub fn github() -> Option<Self> {
-        tools::available(&["git"]).then(|| Self::start("github", Backend::GitHub(Arc::new(GitHub::new()))))
+        tools::available(&["git"]).then(|| Self::start("github", Backend::GitHub(Arc::new(GitHub::new())), None))
     }
 
     pub fn gitea() -> Option<Self> {
-        tools::available(&["git", "gitea"]).then(|| Self::start("gitea", Backend::Gitea(Gitea::shared())))
+        tools::available(&["git", "gitea"]).then(|| Self::start("gitea", Backend::Gitea(Gitea::shared()), None))
     }
 
-    fn start(kind: &'static str, backend: Backend) -> Self {
+    pub fn gitlab() -> Option<Self> {
+        Self::other(&others::gitlab::HABITS)
+    }
+
+    pub fn azure() -> Option<Self> {
+        Self::other(&others::azure::HABITS)
+    }
+
+    pub fn bitbucket() -> Option<Self> {
+        Self::other(&others::bitbucket::HABITS)
+    }
+
+    fn other(habits: &'static Habits) -> Option<Self> {
+        let store = tools::available(&["git"]).then(|| Arc::new(GitHub::new()))?;
+        Some(Self::start(habits.kind, Backend::GitHub(store.clone()), Some(Face::new(habits, store).into())))
+    }
+
+    fn start(kind: &'static str, backend: Backend, face: Option<Arc<Face>>) -> Self {
         let front = Arc::new(Front::default());
         let (spoiler, behind, direct) = (front.clone(), backend.clone(), backend.clone());
+        let shown = face.clone();
+        let answer = move |request: &Request| match &shown {
+            Some(face) => Some(face.answer(request)),
+            None => behind.answer(request),
+        };
         let listeners = vec![
-            Listener::http(move |request| spoiler.pass(&request, |request| behind.answer(request))),
+            Listener::http(move |request| spoiler.pass(&request, &answer)),
             Listener::http(move |request| direct.answer(&request)),
         ];
-        let (url, port, token) = (listeners[0].url(), listeners[0].port, backend.token(Who::Trueup));
-        Self { kind, url, token, port, backend, front, listeners }
+        let url = listeners[0].url() + face.as_ref().map_or("", |face| face.habits.root);
+        let mut forge =
+            Self { kind, url, token: String::new(), port: listeners[0].port, backend, face, front, listeners };
+        forge.token = forge.token_of(Who::Trueup);
+        forge
+    }
+
+    pub fn face(&self) -> Option<&Face> {
+        self.face.as_deref()
+    }
+
+    /// For `forge.writers`: the owner, on a forge that does not tell who may write.
+    pub fn writers(&self) -> Vec<String> {
+        self.face().and_then(|face| face.habits.writer).map(|name| name(Who::Owner)).into_iter().collect()
+    }
+
+    /// The method of the call that takes a step, and a part of its address.
+    pub fn spell(&self, step: Step) -> (&'static str, &'static str) {
+        match (self.face(), step) {
+            (Some(face), _) => (face.habits.step)(step),
+            (None, Step::List) => ("GET", "state=open"),
+            (None, Step::Open) => ("POST", "/pulls"),
+            (None, Step::Edit | Step::Close) => ("PATCH", "/pulls/"),
+            (None, Step::Comment) => ("POST", "/comments"),
+        }
+    }
+
+    pub fn fail_at(&self, step: Step, fault: Fault) {
+        let (method, part) = self.spell(step);
+        self.fail(method, part, fault);
     }
 
     pub fn flags(&self) -> [&str; 4] {
@@ -87,7 +153,7 @@ impl Forge {
     }
 
     pub fn token_of(&self, who: Who) -> String {
-        self.backend.token(who)
+        self.face().map_or_else(|| self.backend.token(who), |face| (face.habits.token)(who))
     }
 
     /// The fake's own controls: its App, its tokens and its settings.
@@ -125,7 +191,9 @@ impl Forge {
     }
 
     fn hosted(&self, owner: &str, name: String) -> Hosted {
-        Hosted::new(self.backend.clone(), format!("{owner}/{name}"), &self.url, self.listeners[1].port)
+        let slug = format!("{owner}/{name}");
+        let path = self.face().map_or(format!("/{slug}.git"), |face| face.habits.git.replace("{repo}", &name));
+        Hosted::new(self.backend.clone(), slug, self.listeners[0].url() + &path, self.listeners[1].port)
     }
 
     /// Spoils the next call of this method whose path and query contain `part`.
@@ -170,6 +238,9 @@ impl Drop for Forge {
         assert!(unused.is_empty(), "these faults never struck: {unused:?}");
         if let Backend::GitHub(github) = &self.backend {
             assert_eq!(github.take_violations(), [""; 0], "calls broke GitHub's API description");
+        }
+        if let Some(face) = &self.face {
+            assert_eq!(face.take_violations(), [""; 0], "calls broke the published types of {}", self.kind);
         }
     }
 }

@@ -7,7 +7,7 @@ use super::{Call, Handler, error, invalid, page, pulls};
 use crate::support::forge::http::Response;
 
 /// Pull requests are found by their place in a list, so the fake's issues count from here.
-const FIRST: usize = 1001;
+pub const FIRST: usize = 1001;
 
 pub const ROUTES: &[(&str, &str, Handler)] = &[
     ("GET", "/issues", list),

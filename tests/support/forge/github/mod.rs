@@ -4,9 +4,9 @@ mod app;
 mod commits;
 pub mod graphql;
 mod issues;
-mod openapi;
+pub(super) mod openapi;
 mod pulls;
-mod repository;
+pub(super) mod repository;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
@@ -18,6 +18,7 @@ use tempfile::TempDir;
 
 use super::http::{Request, Response};
 use super::{PAGE, Who};
+pub(super) use issues::FIRST as FIRST_ISSUE;
 use openapi::Description;
 use repository::Repository;
 
@@ -33,6 +34,10 @@ pub struct Account {
 }
 
 impl Account {
+    pub(super) fn of(who: Who) -> Self {
+        Self { login: who.login().into(), only: None }
+    }
+
     fn is_bot(&self) -> bool {
         self.login.ends_with("[bot]")
     }
@@ -41,7 +46,7 @@ impl Account {
         self.login != Who::Stranger.login()
     }
 
-    fn json(&self) -> Value {
+    pub(super) fn json(&self) -> Value {
         json!({"login": self.login, "id": 1, "type": if self.is_bot() { "Bot" } else { "User" }})
     }
 }
@@ -96,6 +101,10 @@ impl GitHub {
             slug.clone(),
             Repository::new(repositories.len() + 1, slug.clone(), self.directory.path().join(slug)),
         );
+    }
+
+    pub(super) fn has(&self, slug: &str) -> bool {
+        self.state.lock().unwrap().repositories.contains_key(slug)
     }
 
     pub fn with<T>(&self, slug: &str, act: impl FnOnce(&mut Repository) -> T) -> T {

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::support::forge::http::Request;
 use crate::support::tools;
 
-pub(super) const VARIABLE: &str = "TRUEUP_TEST_OPENAPI";
+pub const VARIABLE: &str = "TRUEUP_TEST_OPENAPI";
 
 pub struct Description {
     root: Value,

@@ -55,6 +55,8 @@ pub struct Pull {
     pub auto_merge: Option<String>,
     pub labels: Vec<String>,
     pub reviewers: Vec<String>,
+    /// What only one of the other forges keeps.
+    pub own: BTreeMap<String, String>,
     pub comments: Vec<serde_json::Value>,
 }
 

@@ -1,0 +1,61 @@
+//! One instance on several forges, and what only one forge does to a pull request's life.
+
+use serde_json::json;
+
+use super::story::Story;
+use crate::support::cluster::objects::{FAILED, PATH, RUNNING, manifest, promoted};
+use crate::support::forge::{Fault, Forge, Step};
+
+#[test]
+fn each_forge_gets_its_pull_request_and_no_token_but_its_own() {
+    let Some(mut story) = Story::new(Forge::github()) else { return };
+    let others: Vec<_> = [Forge::gitlab(), Forge::azure(), Forge::bitbucket()].into_iter().flatten().collect();
+    let (mut settings, mut repos) = (Vec::new(), Vec::new());
+    for (forge, variable) in others.iter().zip(["ONE", "TWO", "THREE"]) {
+        let repo = forge.create(&format!("{}-{}", story.namespaces[0], forge.kind));
+        repo.work.commit("Release 1.4.0", &[(PATH, &manifest(RUNNING))]);
+        repo.commit("Release 1.5.0", &[(PATH, &manifest(FAILED))]);
+        story.also_fails(&repo.url, "prod");
+        settings.push(json!({"kind": forge.kind, "url": forge.url, "token_variable": variable}));
+        repos.push(repo);
+    }
+    story.set("TRUEUP_FORGES", &json!(settings).to_string());
+    story.set("ONE", &others[0].token);
+    story.set("TWO", &others[1].token);
+
+    // A forge without credentials stops no other, and borrows none.
+    assert_eq!(story.attempt(&[]).statuses(), ["opened"; 3]);
+    assert!(others[2].take_requests().iter().all(|request| request.header("authorization").is_none()));
+    story.set("THREE", &others[2].token);
+    story.run();
+    for repo in repos.iter().chain([&*story.repo]) {
+        let [pull] = &repo.pulls()[..] else { panic!("not one on {}", repo.url) };
+        assert_eq!(repo.file(&pull.branch, PATH), manifest(RUNNING));
+    }
+    let logins = |forge: &Forge| -> Vec<String> {
+        forge.take_requests().iter().filter_map(|request| request.header("authorization").map(Into::into)).collect()
+    };
+    let seen: Vec<_> = others.iter().chain([&story.forge]).map(logins).collect();
+    for (index, own) in seen.iter().enumerate() {
+        assert!(!own.is_empty() && seen[..index].iter().flatten().all(|other| !own.contains(other)));
+    }
+}
+
+/// Closing takes two calls there, and the marker of the first must not outlive a rollback that is back.
+#[test]
+fn a_close_that_stops_half_way_on_bitbucket_is_finished_or_undone() {
+    let Some(story) = Story::new(Forge::bitbucket()) else { return };
+    let pull = story.opened();
+    let stop_half_way = || {
+        story.kube.set_status(&story.incident.rollout, promoted());
+        story.forge.fail_at(Step::Close, Fault::status(401, "Expired"));
+        assert_eq!((story.attempt(&[]).code, story.states()), (1, vec!["open".into()]));
+    };
+    stop_half_way();
+    story.kube.set_status(&story.incident.rollout, story.incident.rollout["status"].clone());
+    assert_eq!(story.run().statuses(), ["updated"]);
+    story.run_quietly();
+
+    stop_half_way();
+    super::life::is_withdrawn(&story, pull.number, "healthy on the version that had failed");
+}
