@@ -4,6 +4,7 @@
 use http::Method;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
 
 use super::wire::List;
 use super::{Repository, threads};
@@ -117,6 +118,11 @@ fn pointed_to(description: &str) -> Option<&str> {
     description.lines().rev().find_map(|line| line.trim_end().strip_prefix(POINTER)?.strip_suffix(" -->"))
 }
 
+/// Ends a property's name, so that only those who can edit the description can change the marker.
+fn digest(marker: &str) -> String {
+    hex::encode(&Sha256::digest(marker)[..16])
+}
+
 async fn properties(at: &Repository<'_>, number: u64) -> Result<Map<String, Value>, Error> {
     Ok(at.get::<List<_>>(&format!("/pullRequests/{number}/properties")).await?.value)
 }
@@ -132,7 +138,7 @@ async fn keep(at: &Repository<'_>, number: u64, marker: &str, current: Option<&s
     let is_spent = |name: &&String| {
         Some(name.as_str()) != current && written_at(name).is_some_and(|at| at < now - SETTLED.as_secs())
     };
-    let name = format!("{PROPERTY}{now}.{:08x}", fastrand::u32(..));
+    let name = format!("{PROPERTY}{now}.{}", digest(marker));
     let mut patch = vec![json!({"op": "add", "path": format!("/{name}"), "value": marker})];
     patch.extend(held.keys().filter(is_spent).map(|name| json!({"op": "remove", "path": format!("/{name}")})));
     let mut call = at.call(Method::PATCH, &format!("/pullRequests/{number}/properties"), Value::from(patch));
@@ -153,7 +159,9 @@ pub async fn whole(at: &Repository<'_>, pull: &Pull) -> Result<String, Error> {
         }
     }
     if let Some(name) = pointer {
-        lines.extend(properties(at, pull.number).await?.get(name).and_then(|it| it["$value"].as_str()).map(Into::into));
+        let held = properties(at, pull.number).await?;
+        let marker = held.get(name).and_then(|it| it["$value"].as_str());
+        lines.extend(marker.filter(|marker| name.ends_with(&digest(marker))).map(String::from));
     }
     Ok(lines.join("\n"))
 }

@@ -23,7 +23,7 @@ use crate::config::Slug;
 use crate::lifecycle::branch;
 use crate::model::{CommitId, RepoUrl};
 use description::Parts;
-use wire::{HEADS, Label, List, PullRequest};
+use wire::{HEADS, List, PullRequest};
 
 pub const MARKUP: Markup = Markup { pull_sign: '!', has_html: true, has_alerts: false, has_quick_actions: false };
 const VERSION: &str = "api-version=7.1";
@@ -73,7 +73,8 @@ async fn list(at: &Repository<'_>, criteria: &[(&str, &str)], most: usize) -> Re
     let mut by_number: BTreeMap<_, _> = listed.into_iter().map(|one| (one.pull_request_id, one)).collect();
     for (number, one) in &mut by_number {
         if one.source_ref_name.strip_prefix(HEADS).is_some_and(|name| name.starts_with(branch::PREFIX)) {
-            *one = PullRequest { labels: std::mem::take(&mut one.labels), ..read(at, *number).await? };
+            let listed = std::mem::replace(one, read(at, *number).await?);
+            one.labels = listed.labels;
         }
     }
     Ok(by_number.into_values().collect())
@@ -163,9 +164,9 @@ impl Forge for Azure {
 
     async fn pull(&self, repo: &RepoUrl, number: u64) -> Result<Pull, Error> {
         let at = self.0.at(repo)?;
-        let wire = read(&at, number).await?;
-        let labels: List<Vec<Label>> = at.get(&format!("/pullRequests/{number}/labels")).await?;
-        as_whole(&at, PullRequest { labels: labels.value, ..wire }).await
+        let mut wire = read(&at, number).await?;
+        wire.labels = at.get::<List<_>>(&format!("/pullRequests/{number}/labels")).await?.value;
+        as_whole(&at, wire).await
     }
 
     async fn ensure_pull(&self, repo: &RepoUrl, new: &NewPull) -> Result<Opened, Error> {

@@ -153,6 +153,11 @@ async fn on_azure_a_long_text_and_a_long_marker_come_back_whole() {
     assert!(forge.pull(repo, 1).await.unwrap().body.ends_with("AllAll -->"));
     forge.close(repo, 1, &text("Nothing", 900, 3000)).await.unwrap();
     assert_eq!(forge.pulls_of(repo, "main", BRANCH).await.unwrap()[0].body, text("Nothing", 900, 3000));
+
+    // A marker that someone has changed behind the description's back does not count.
+    let change = |marker: &mut String| *marker = marker.replace("Nothing", "Other");
+    world.server.fake().with(&world.hosted.slug, |held| held.pulls[0].own.values_mut().for_each(change));
+    assert!(!forge.pull(repo, 1).await.unwrap().body.contains("trueup:v1"));
 }
 
 #[tokio::test]

@@ -1,6 +1,11 @@
 //! One instance on several forges, and what only one forge does to a pull request's life.
 
-use serde_json::json;
+use std::path::Path;
+use std::process::Command;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde_json::{Value, json};
 
 use super::story::Story;
 use crate::support::cluster::objects::{FAILED, PATH, RUNNING, manifest, promoted};
@@ -58,4 +63,49 @@ fn a_close_that_stops_half_way_on_bitbucket_is_finished_or_undone() {
 
     stop_half_way();
     super::life::is_withdrawn(&story, pull.number, "healthy on the version that had failed");
+}
+
+/// Runs the lines of a pipeline's job in a shell, as its runner would.
+fn run_job(story: &Story, script: &Value, variables: &[(&str, &str)]) {
+    let lines: Vec<_> = script.as_array().unwrap().iter().map(|line| line.as_str().unwrap()).collect();
+    let programs = Path::new(env!("CARGO_BIN_EXE_trueup")).parent().unwrap();
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", &lines.join("\n")]).env_clear().envs(variables.iter().copied());
+    shell.env("PATH", format!("{}:/usr/bin:/bin", programs.display())).env("TRUEUP_TOKEN", &story.forge.token);
+    shell.envs(["HOME", "TMPDIR"].map(|name| (name, story.home.path())));
+    let output = shell.env("TRUEUP_CLUSTER_NAMESPACES", &story.namespaces[0]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+fn yaml(text: &str) -> Value {
+    serde_yaml::from_str(text).unwrap()
+}
+
+#[test]
+fn the_gitlab_component_opens_the_merge_request_with_the_examples_inputs() {
+    let Some(story) = Story::new(Forge::gitlab()) else { return };
+    let (spec, job) = include_str!("../../../templates/trueup.yml").split_once("\n---\n").unwrap();
+    let given = yaml(include_str!("../../../examples/pipelines/gitlab.yml"))["include"][0]["inputs"].take();
+    let mut job = job.replace("$CI_SERVER_URL", &story.forge.url);
+    for (name, input) in yaml(spec)["spec"]["inputs"].as_object().unwrap() {
+        job = job
+            .replace(&format!("$[[ inputs.{name} ]]"), given.get(name).unwrap_or(&input["default"]).as_str().unwrap());
+    }
+    assert!(!job.contains("$[["), "{job}");
+    let job = yaml(&job)["trueup"].take();
+    let variables =
+        job["variables"].as_object().unwrap().iter().map(|(name, value)| (&**name, value.as_str().unwrap()));
+    let variables: Vec<_> = variables.chain([("KUBECONFIG", story.kubeconfig.to_str().unwrap())]).collect();
+    run_job(&story, &job["script"], &variables);
+    story.revert();
+}
+
+#[test]
+fn the_bitbucket_example_opens_the_pull_request() {
+    let Some(story) = Story::new(Forge::bitbucket()) else { return };
+    let pipelines = yaml(include_str!("../../../examples/pipelines/bitbucket.yml"));
+    let kubeconfig = BASE64_STANDARD.encode(std::fs::read(&story.kubeconfig).unwrap());
+    let variables = [("KUBECONFIG_BASE64", &*kubeconfig), ("TRUEUP_FORGE_URL", story.forge.url.as_str())];
+    run_job(&story, &pipelines["pipelines"]["custom"]["trueup"][0]["step"]["script"], &variables);
+    story.revert();
 }

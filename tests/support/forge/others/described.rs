@@ -57,7 +57,7 @@ impl Types {
             return Err(format!("there is no type {name}"));
         }
         match value {
-            Value::Object(fields) if place.is_null() => fields
+            Value::Object(fields) if self.choices(place).is_empty() => fields
                 .keys()
                 .find(|name| !self.is_beyond(name))
                 .map_or(Ok(()), |name| Err(format!("it takes no {name}"))),

@@ -18,7 +18,7 @@ pub const HABITS: Habits = Habits {
     writer: None,
     error,
     step: |step| match step {
-        Step::List => ("GET", "state=opened"),
+        Step::List => ("GET", "merge_requests?state=opened"),
         Step::Open => ("POST", "/merge_requests"),
         Step::Edit | Step::Close => ("PUT", "/merge_requests/"),
         Step::Comment => ("POST", "/notes"),
