@@ -8,7 +8,7 @@ use regex::Regex;
 const HOMES: [&str; 5] = ["forge/", "config/", "cli/app/", "cli/action.rs", "report/workflow.rs"];
 
 /// Names that say nothing of where trueup opens pull requests, each with the only files that may hold it.
-const OTHER_USES: [(&str, &str); 6] = [
+const OTHER_USES: [(&str, &str); 7] = [
     // The shapes of credentials, which are hidden wherever they turn up.
     ("model/secrets/", "github_pat_"),
     ("detect/scrub.rs", "github_pat_"),
@@ -16,6 +16,8 @@ const OTHER_USES: [(&str, &str); 6] = [
     ("trace/read.rs", "git-lfs.github.com"),
     ("trace/flux/ignore.rs", ".github/"),
     ("trace/kustomize/remote.rs", "github.com"),
+    // The public hosts that a render may read from.
+    ("trace/hosts.rs", "PUBLIC_FORGES"),
     // The address in the demo's story.
     ("cli/demo/", "github.com/acme/"),
 ];
