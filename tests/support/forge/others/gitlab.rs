@@ -178,7 +178,8 @@ fn show(repository: &Repository, index: usize) -> Value {
 fn read(call: &mut Call<'_>) -> Response {
     let (index, repository) = (call.index(), call.repository());
     let mut shown = show(repository, index);
-    shown["head_pipeline"] = json!((!repository.required.is_empty()).then(|| json!({"status": "running"})));
+    let status = if repository.is_blocked(index) { "running" } else { "success" };
+    shown["head_pipeline"] = json!((!repository.required.is_empty()).then(|| json!({"status": status})));
     let pull = &mut repository.pulls[index];
     if let Some(old) = pull.own.insert("checked".into(), pull.head.clone()).filter(|old| *old != pull.head) {
         (shown["sha"], pull.auto_merge) = (old.into(), None);
@@ -240,7 +241,7 @@ fn edit(call: &mut Call<'_>) -> Response {
     ok(show(call.repository(), index))
 }
 
-/// As in the releases that schedule nothing where there is nothing to wait for.
+/// Auto-merge merges at once after a pipeline that has passed. As in some releases, it is refused where there is none.
 fn merge(call: &mut Call<'_>) -> Response {
     let (index, body, caller) = (call.index(), call.body.clone(), call.caller);
     let repository = call.repository();
@@ -249,7 +250,7 @@ fn merge(call: &mut Call<'_>) -> Response {
             return error(409, "SHA does not match HEAD of source branch");
         }
         ("ci_still_running", true) => repository.pulls[index].auto_merge = Some("squash".into()),
-        ("mergeable", false) if repository.merge(index).is_some() => {
+        ("mergeable", waits) if (!waits || !repository.required.is_empty()) && repository.merge(index).is_some() => {
             repository.pulls[index].merger = Some(Account::of(caller))
         }
         _ => return error(405, "405 Method Not Allowed"),
