@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
 use super::story::Story;
-use crate::support::cluster::objects::{FAILED, PATH, RUNNING, manifest, promoted};
+use crate::support::cluster::objects::{FAILED, PATH, RUNNING, manifest, minutes_ago, promoted};
 use crate::support::forge::{Fault, Forge, Step};
 
 #[test]
@@ -63,6 +63,18 @@ fn a_close_that_stops_half_way_on_bitbucket_is_finished_or_undone() {
 
     stop_half_way();
     super::life::is_withdrawn(&story, pull.number, "healthy on the version that had failed");
+}
+
+#[test]
+fn a_long_series_is_a_table_where_the_forge_draws_no_chart() {
+    for (forge, draws) in [(Forge::gitlab(), true), (Forge::azure(), false), (Forge::bitbucket(), false)] {
+        let Some(mut story) = Story::new(forge) else { return };
+        story.incident.fail(minutes_ago(0), Ok(&[0.4; 9]));
+        story.kube.create(story.incident.runs.last().unwrap());
+        story.kube.set_status(&story.incident.rollout, story.incident.rollout["status"].clone());
+        let body = story.opened().body;
+        assert_eq!((body.contains("```mermaid"), body.contains("\n| 9 | ")), (draws, !draws), "{body}");
+    }
 }
 
 /// Runs the lines of a pipeline's job in a shell, as its runner would.
