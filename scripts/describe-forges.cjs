@@ -5,6 +5,9 @@
 // "any", "string", "number", "boolean", {"is": TEXT}, {"items": PLACE} and {"fields": {NAME: PLACE}}.
 const fs = require("node:fs");
 const path = require("node:path");
+/** @typedef {import("typescript").Type} Type */
+/** @typedef {string | {is: string} | {items: number} | {fields: Record<string, number>}} Choice */
+/** @type {typeof import("typescript")} */
 const ts = require(path.resolve("typescript.js"));
 
 // The compiler's own library is not at hand, and the types need little of it.
@@ -19,6 +22,7 @@ type Record<K, V> = {};`;
 fs.writeFileSync("library.d.ts", library);
 
 // Bitbucket tells the kinds of account apart by a field, which these types fix at the name of their parent.
+/** @param {string} kind */
 const account = (kind) => `components["schemas"]["${kind}"]`;
 const either = `: ${account("user")} | ${account("app_user")};`;
 fs.writeFileSync("bitbucket.d.ts", fs.readFileSync("bitbucket.d.ts", "utf8").replaceAll(`: ${account("account")};`, either));
@@ -27,9 +31,19 @@ const azure = ["Git", "Core", "Locations", "common/VSS"].map((area) => `interfac
 const files = { gitlab: ["gitlab.d.ts"], bitbucket: ["bitbucket.d.ts"], azure };
 const program = ts.createProgram(["library.d.ts", ...Object.values(files).flat()], { noLib: true, types: [] });
 const checker = program.getTypeChecker();
-const [roots, shapes, places] = [{}, [], new Map()];
+/** @type {Record<string, Record<string, number>>} */
+const roots = {};
+/** @type {Choice[][]} */
+const shapes = [];
+/** @type {Map<Type, number>} */
+const places = new Map();
 
+/**
+ * @param {Type} type
+ * @returns {Choice[]}
+ */
 function choices(type) {
+  /** @param {number} flags */
   const is = (flags) => type.flags & flags;
   // Azure DevOps sends the name of an enum's member, in camel case.
   if (is(ts.TypeFlags.EnumLiteral) && !type.isUnion()) {
@@ -41,29 +55,30 @@ function choices(type) {
   if (is(ts.TypeFlags.StringLike)) return ["string"];
   if (is(ts.TypeFlags.NumberLike)) return ["number"];
   if (is(ts.TypeFlags.BooleanLike)) return ["boolean"];
-  if (checker.isArrayType(type)) return [{ items: place(checker.getTypeArguments(type)[0]) }];
+  if (checker.isArrayType(type)) {
+    return [{ items: place(checker.getTypeArguments(/** @type {import("typescript").TypeReference} */ (type))[0]) }];
+  }
   if (!is(ts.TypeFlags.Object | ts.TypeFlags.Intersection)) return [];
   const fields = checker.getPropertiesOfType(type).map((field) => [field.name, place(checker.getTypeOfSymbol(field))]);
   const rest = checker.getIndexTypeOfType(type, ts.IndexKind.String);
   return [{ fields: Object.fromEntries(rest ? [...fields, ["*", place(rest)]] : fields) }];
 }
 
-const waiting = [];
+/** @param {Type} type */
 function place(type) {
-  if (!places.has(type)) {
-    places.set(type, places.size);
-    waiting.push(type);
-  }
-  return places.get(type);
+  const known = places.get(type) ?? places.size;
+  places.set(type, known);
+  return known;
 }
 
 for (const [forge, names] of Object.entries(files)) {
   roots[forge] = {};
-  for (const node of names.flatMap((name) => program.getSourceFile(name).statements)) {
+  for (const node of names.flatMap((name) => [...(program.getSourceFile(name)?.statements ?? [])])) {
     if ((ts.isInterfaceDeclaration(node) || ts.isTypeAliasDeclaration(node)) && !node.typeParameters) {
       roots[forge][node.name.text] = place(checker.getTypeAtLocation(node));
     }
   }
 }
-for (const type of waiting) shapes.push(choices(type));
+// This also reaches the types that it adds on the way.
+for (const type of places.keys()) shapes.push(choices(type));
 process.stdout.write(JSON.stringify({ roots, shapes }));

@@ -13,6 +13,7 @@ use super::remote::Remote;
 use super::revision::{self, HEADS, Refs, TAGS};
 use super::scratch::Scratch;
 use super::v2::{self, Fetch, Filter};
+use crate::backoff::Failure;
 
 impl Remote {
     /// The branches, the tags and the default branch.
@@ -58,6 +59,10 @@ impl Remote {
         match self.fetch_into(store, &fetch, tip) {
             // The server may send a file as its difference from a large one that was left out.
             Err(Error::Damaged(_)) if !held.is_empty() => self.fetch_into(store, &Fetch { held: &[], ..fetch }, tip),
+            // A server may offer filters, and yet refuse the one by size.
+            Err(Error::Unavailable { failure: Failure::Permanent, .. }) if fetch.filter.is_some() => {
+                self.fetch_into(store, &Fetch { filter: None, ..fetch }, tip)
+            }
             fetched => fetched,
         }
     }

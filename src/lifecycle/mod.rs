@@ -290,6 +290,7 @@ fn refresh(
     let known = old.earlier.clone().filter(|_| old.proposal.is_same_revert(proposal));
     let earlier = known.or_else(|| earlier(situation.closed, proposal));
     let auto_merge = !pull.draft && may_merge(situation.policy, proposal, earlier.as_ref());
+    let replace = (content != proposal.content || *is_stranded).then(|| commit.clone());
     let marker = Marker {
         proposal: proposal.clone(),
         branch: pull.branch.clone(),
@@ -297,7 +298,8 @@ fn refresh(
         parent: old.parent_of(commit),
         earlier,
         auto_merge,
-        pending: old.pending || (auto_merge && (!old.auto_merge || *is_stranded)),
+        // A forge may call auto-merge off at any push, so a new commit asks for it again.
+        pending: old.pending || (auto_merge && (!old.auto_merge || replace.is_some())),
         touched: false,
         held: None,
         withdrawn: None,
@@ -306,7 +308,6 @@ fn refresh(
         commanded: old.commanded,
         failures: old.failures.clone(),
     };
-    let replace = (content != proposal.content || *is_stranded).then(|| commit.clone());
     let due = replace.is_some() || marker.pending || marker != *old;
     due.then(|| Step::Refresh { proposal: index, marker: marker.into(), replace, is_stranded: *is_stranded })
 }

@@ -63,8 +63,10 @@ async fn list(
     let mut query: Vec<_> = states.iter().map(|state| format!("state={state}")).collect();
     query.push(if states == ENDED { "sort=-updated_on" } else { "sort=id" }.into());
     if let Some(filter) = filter {
-        let any: Vec<_> = states.iter().map(|state| format!("state = \"{state}\"")).collect();
-        query.push(format!("q={}", escape(&format!("({}) AND {filter}", any.join(" OR ")))));
+        // A draft, or one in a merge queue, may have a state of its own, so only the ended ones are named.
+        let any: Vec<_> = ENDED.iter().map(|state| format!("state = \"{state}\"")).collect();
+        let filter = if states == ENDED { format!("({}) AND {filter}", any.join(" OR ")) } else { filter };
+        query.push(format!("q={}", escape(&filter)));
     }
     let mut read: Vec<PullRequest> =
         at.pages(&format!("/pullrequests?{}", query.join("&")), |read| read.len() >= most).await?;
@@ -87,7 +89,7 @@ async fn read(at: &Repository<'_>, number: u64) -> Result<PullRequest, Error> {
 /// cleared, as the reviewers are, so all are sent.
 async fn edit(at: &Repository<'_>, number: u64, change: impl FnOnce(&PullRequest, &mut Value)) -> Result<bool, Error> {
     let now = read(at, number).await?;
-    if now.state != "OPEN" {
+    if ENDED.contains(&now.state.as_str()) {
         return Ok(false);
     }
     let mut fields = json!({
@@ -98,7 +100,24 @@ async fn edit(at: &Repository<'_>, number: u64, change: impl FnOnce(&PullRequest
         "close_source_branch": now.close_source_branch,
     });
     change(&now, &mut fields);
-    at.write(Method::PUT, &format!("/pullrequests/{number}"), fields).await.map(|_| true)
+    let (path, mut reviewers) = (format!("/pullrequests/{number}"), Vec::new());
+    // Bitbucket refuses the whole edit for one reviewer who has left, and the marker must be written all the same.
+    if fields["reviewers"] == json!(now.reviewers) && !now.reviewers.is_empty() {
+        let without = |gone| json!(Vec::from_iter(now.reviewers.iter().filter(|it| *it != gone)));
+        reviewers.extend(now.reviewers.iter().map(without).chain([json!([])]).rev());
+    }
+    loop {
+        match at.write(Method::PUT, &path, fields.clone()).await {
+            Err(error)
+                if error.status() == Some(400)
+                    && error.says("reviewers")
+                    && let Some(fewer) = reviewers.pop() =>
+            {
+                fields["reviewers"] = fewer;
+            }
+            reply => return reply.map(|_| true),
+        }
+    }
 }
 
 #[async_trait]

@@ -1,6 +1,7 @@
 //! Auto-merge. GitLab learns of a push, and works out whether it can be merged, some time after the fact.
 
 use http::Method;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::Project;
@@ -10,17 +11,24 @@ use crate::forge::{AutoMerge, Error, MergeMethod, Pull};
 use crate::model::text::code;
 
 const UNDECIDED: [&str; 4] = ["unchecked", "checking", "preparing", "approvals_syncing"];
+/// Until a pipeline exists, GitLab has nothing to wait for and would merge at once.
+const PIPELINE_STARTS_IN: SignedDuration = SignedDuration::from_mins(2);
 
 pub async fn enable(at: &Project<'_>, pull: &Pull, method: MergeMethod) -> Result<AutoMerge, Error> {
     // This route can merge past the train.
-    if at.get::<Value>("").await?["merge_trains_enabled"] == true {
+    let project: Value = at.get("").await?;
+    if project["merge_trains_enabled"] == true {
         return Ok(AutoMerge::Declined("the project has merge trains, which trueup does not join".into()));
     }
-    at.connection.api.backoff.run("call the forge", Error::failure, || attempt(at, pull, method)).await
+    at.connection
+        .api
+        .backoff
+        .run("call the forge", Error::failure, || attempt(at, pull, method, project["jobs_enabled"] == true))
+        .await
 }
 
 /// It looks first, so it is safe to repeat.
-async fn attempt(at: &Project<'_>, pull: &Pull, method: MergeMethod) -> Result<AutoMerge, Error> {
+async fn attempt(at: &Project<'_>, pull: &Pull, method: MergeMethod, has_ci: bool) -> Result<AutoMerge, Error> {
     let declined = |why: &str| Ok(AutoMerge::Declined(why.into()));
     let read = at.call(Method::GET, &format!("/merge_requests/{}", pull.number), None);
     let early = || Err(Error::early(&read, "GitLab does not know yet whether it can be merged"));
@@ -47,6 +55,9 @@ async fn attempt(at: &Project<'_>, pull: &Pull, method: MergeMethod) -> Result<A
         at.once(&at.call(Method::PUT, &format!("/merge_requests/{}/merge", pull.number), fields)).await
     };
     let (status, has_pipeline) = (now.detailed_merge_status.as_str(), now.head_pipeline.is_some());
+    if has_ci && !has_pipeline && Timestamp::now().duration_since(now.updated_at) < PIPELINE_STARTS_IN {
+        return Err(Error::early(&read, "its pipeline may not have started yet"));
+    }
     let reply = match merge(true).await {
         // Some releases schedule nothing where there is no pipeline. A merge still obeys the project's rules.
         Err(error) if error.status() == Some(405) && status == "mergeable" && !has_pipeline => merge(false).await,

@@ -41,7 +41,7 @@ pub struct MergeRequest {
     /// Absent once a fork is deleted.
     source_project_id: Option<u64>,
     target_project_id: u64,
-    updated_at: Timestamp,
+    pub updated_at: Timestamp,
     closed_at: Option<Timestamp>,
     merge_commit_sha: Option<CommitId>,
     squash_commit_sha: Option<CommitId>,

@@ -112,6 +112,29 @@ async fn on_gitlab_auto_merge_outlasts_a_late_push_and_knows_what_it_may_not_do(
 }
 
 #[tokio::test]
+async fn on_gitlab_nothing_is_merged_before_a_pipeline_has_had_time_to_start() {
+    let Some(world) = World::gitlab() else { return };
+    let forge = world.forge();
+    let pull = world.publish(&*forge, &new_pull(BRANCH)).await;
+    world.server.fail("GET", "gitops", Fault::Reply(Response::new(200, &json!({"jobs_enabled": true}))));
+    assert!(forge.ensure_auto_merge(&world.repo, &pull, MergeMethod::Squash).await.is_err());
+    assert_eq!(world.hosted.pulls()[0].state, "open");
+}
+
+#[tokio::test]
+async fn on_bitbucket_a_reviewer_who_has_left_does_not_keep_a_pull_request_open() {
+    let Some(world) = World::bitbucket() else { return };
+    let (forge, repo) = (world.forge(), &world.repo);
+    world.publish(&*forge, &new_pull(BRANCH)).await;
+    forge.request_reviewers(repo, 1, &["stranger".into(), "acme".into()]).await.unwrap();
+    let refusal = json!({"type": "error", "error": {"message": "reviewers: Malformed reviewers list"}});
+    world.server.fail("PUT", "/pullrequests/1", Fault::Reply(Response::new(400, &refusal)));
+    forge.close(repo, 1, "Overtaken.").await.unwrap();
+    let [pull] = world.hosted.pulls().try_into().unwrap();
+    assert_eq!((&*pull.state, &pull.reviewers[..]), ("closed", &["acme".to_owned()][..]));
+}
+
+#[tokio::test]
 async fn an_unknown_reviewer_is_named_and_costs_no_other_their_review() {
     for world in [World::gitlab, World::azure, World::bitbucket].into_iter().filter_map(|world| world()) {
         let (forge, repo) = (world.forge(), &world.repo);
