@@ -63,7 +63,7 @@ impl Cache {
             if total <= self.limit {
                 break;
             }
-            if lock_file(path).is_ok_and(|lock| lock.try_lock().is_ok() && delete(path).is_ok()) {
+            if lock_file(path).is_ok_and(|lock| lock.0.try_lock().is_ok() && delete(path).is_ok()) {
                 total -= size;
             }
         }
@@ -74,7 +74,7 @@ impl Cache {
 pub struct Store {
     pub objects: Objects,
     path: PathBuf,
-    _lock: Option<File>,
+    _lock: Option<Lock>,
     _temporary: Option<Directory>,
 }
 
@@ -83,7 +83,7 @@ impl Store {
         DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&path))?;
         let lock = lock_file(&path)?;
         let condemned = || path.join("condemned").exists();
-        if lock.try_lock().is_ok() {
+        if lock.0.try_lock().is_ok() {
             let packs = fs::read_dir(path.join("objects/pack")).map_or(0, Iterator::count);
             if condemned() || packs > MOST_PACK_FILES {
                 delete(&path)?;
@@ -91,11 +91,11 @@ impl Store {
             // Whatever is there was left by a process that died.
             let _ = fs::remove_dir_all(path.join("scratch"));
         }
-        lock.lock_shared()?;
+        lock.0.lock_shared()?;
         if condemned() {
             return Err(io::Error::other("the copy is damaged and still in use").into());
         }
-        lock.set_modified(SystemTime::now())?;
+        lock.0.set_modified(SystemTime::now())?;
         Self::at(path, Some(lock), None)
     }
 
@@ -104,7 +104,7 @@ impl Store {
         Self::at(temporary.path().into(), None, Some(temporary))
     }
 
-    fn at(path: PathBuf, lock: Option<File>, temporary: Option<Directory>) -> Result<Self, Error> {
+    fn at(path: PathBuf, lock: Option<Lock>, temporary: Option<Directory>) -> Result<Self, Error> {
         fs::create_dir_all(path.join("objects/pack"))?;
         fs::create_dir_all(path.join("scratch"))?;
         Ok(Self { objects: Objects::open(&path.join("objects"))?, path, _lock: lock, _temporary: temporary })
@@ -155,8 +155,17 @@ impl Store {
 }
 
 /// It lies beside the copy and is never deleted, so every process locks the same file.
-fn lock_file(copy: &Path) -> io::Result<File> {
-    File::options().create(true).truncate(false).read(true).write(true).open(copy.with_extension("lock"))
+fn lock_file(copy: &Path) -> io::Result<Lock> {
+    File::options().create(true).truncate(false).read(true).write(true).open(copy.with_extension("lock")).map(Lock)
+}
+
+struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing the file is not enough: a tool that another thread is starting shares it for a moment.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
 }
 
 /// The copy leaves its place in one step, because half of its packs would be a damaged one.
@@ -174,4 +183,20 @@ fn size(path: &Path) -> u64 {
     let of =
         |entry: fs::DirEntry| entry.metadata().map_or(0, |is| if is.is_dir() { size(&entry.path()) } else { is.len() });
     entries.map(of).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_ends_although_its_file_is_still_open_elsewhere() {
+        let folder = TempDir::new().unwrap();
+        let copy = folder.path().join("copy");
+        let lock = lock_file(&copy).unwrap();
+        lock.0.lock_shared().unwrap();
+        let _inherited = lock.0.try_clone().unwrap();
+        drop(lock);
+        assert!(lock_file(&copy).unwrap().0.try_lock().is_ok());
+    }
 }
