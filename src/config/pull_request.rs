@@ -20,8 +20,8 @@ pub struct PullRequestConfig {
     /// Open pull requests as drafts, which are never merged automatically.
     pub draft: bool,
     /// When a revert is refused and the revert of the whole release is proved, open that as a draft. It is never
-    /// merged automatically.
-    pub draft_alternatives: bool,
+    /// merged automatically. Default: `true`, unless `revert.shared` is `refuse`.
+    pub draft_alternatives: Option<bool>,
     /// Have the forge merge a pull request that carries no warning, once branch protection allows it.
     pub auto_merge: bool,
     /// How `auto_merge` merges.
@@ -45,7 +45,7 @@ impl Default for PullRequestConfig {
             labels: Vec::new(),
             reviewers: Vec::new(),
             draft: false,
-            draft_alternatives: true,
+            draft_alternatives: None,
             auto_merge: false,
             merge_method: MergeMethod::Squash,
             max_new: 20,

@@ -40,7 +40,7 @@ impl Default for RevertConfig {
 pub enum Shared {
     /// Pin the running version in the failed environment's own file.
     Override,
-    /// Refuse the revert.
+    /// Open no pull request.
     Refuse,
     /// Revert the shared line, and take each environment that reads it back as a whole.
     Everywhere,

@@ -79,6 +79,10 @@ pub trait Forge: Send + Sync {
         true
     }
 
+    fn has_labels(&self) -> bool {
+        true
+    }
+
     /// Otherwise [`Self::may_write`] knows only trueup's own account and `forge.writers`.
     fn knows_writers(&self) -> bool {
         true

@@ -167,7 +167,8 @@ impl Hosted<'_> {
         let shipped_by = self.shipped_by(marker).await;
         let case = self.proved[proposal].case(marker.earlier.as_ref());
         let links = links::all(&self.session.config, &case);
-        let case = Case { shipped_by, links, takes_commands: self.takes_commands, ..case };
+        let (takes_commands, has_labels) = (self.takes_commands, self.forge.has_labels());
+        let case = Case { shipped_by, links, takes_commands, has_labels, ..case };
         let write =
             if self.forge.draws_charts() { Templates::pull_request } else { Templates::pull_request_without_charts };
         write(&self.templates(), &case, &self.with_proof(marker))

@@ -104,7 +104,7 @@ impl Search<'_> {
 
     /// What could not be read may be the only reason for the refusal.
     fn may_offer(&self, wider: &Proof) -> bool {
-        self.session.config.pull_request.draft_alternatives
+        self.session.config.drafts_alternatives()
             && self.session.may_publish(&wider.revert().base.repo).is_ok()
             && self.readings.len() == self.session.clusters.len()
             && self.readings.iter().all(|reading| reading.seen.problems.is_empty())

@@ -55,6 +55,8 @@ pub struct Case<'a> {
     pub refusal: Option<&'a str>,
     /// Whether this instance answers `/trueup`.
     pub takes_commands: bool,
+    /// Whether pull requests on this forge can have labels.
+    pub has_labels: bool,
     /// The pull request that shipped the failed version.
     pub shipped_by: Option<Link>,
     pub links: Vec<Link>,
@@ -72,6 +74,7 @@ impl<'a> Case<'a> {
             is_widened: false,
             refusal: None,
             takes_commands: false,
+            has_labels: true,
             shipped_by: None,
             links: Vec::new(),
         }
@@ -173,6 +176,7 @@ pub(super) fn of(case: &Case) -> Value {
         "widened": case.is_widened,
         "refusal": case.refusal,
         "takes_commands": case.takes_commands,
+        "has_labels": case.has_labels,
         "links": case.links,
         "workload": workloads.first(),
         "workloads": workloads,

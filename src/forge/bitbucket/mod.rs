@@ -134,6 +134,10 @@ impl Forge for Bitbucket {
         false
     }
 
+    fn has_labels(&self) -> bool {
+        false
+    }
+
     fn knows_writers(&self) -> bool {
         false
     }

@@ -46,3 +46,18 @@ fn only_a_rollback_puts_users_back() {
     assert!(failed_sync.contains("That is unknown. Nothing has undone commit `bbbbbbb`"), "{failed_sync}");
     assert!(first_screen(|rollback, _| rollback.ending = Ending::Undone).contains("For now."));
 }
+
+#[test]
+fn it_offers_only_the_ways_to_widen_that_work() {
+    let (incident, revert) = (incident(&str::to_owned), revert(&str::to_owned));
+    let offers = |stays: bool, has_labels, takes_commands| {
+        let warnings = Vec::from_iter(stays.then(|| Warning::new(Concern::ReleaseStays, "Mind this.")));
+        let case = Case { warnings, has_labels, takes_commands, ..Case::new(vec![&incident], &revert) };
+        let [_, body, _] = texts(&TemplatesConfig::default(), &case);
+        ["`trueup:release`", "`/trueup scope release`"].map(|way| body.contains(way))
+    };
+    for ways @ [has_labels, takes_commands] in [[true, true], [true, false], [false, true], [false, false]] {
+        assert_eq!(offers(true, has_labels, takes_commands), ways);
+        assert_eq!(offers(false, has_labels, takes_commands)[0], has_labels);
+    }
+}

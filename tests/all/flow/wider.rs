@@ -117,6 +117,17 @@ fn an_alternative_is_a_draft_that_only_a_person_merges(mut story: Story) {
 }
 
 #[test]
+fn an_operator_who_chose_refusals_gets_no_draft_without_asking() {
+    let Some(mut story) = Story::new(Forge::github()) else { return };
+    healthy_reader_of(&mut story, "prod");
+    story.set("TRUEUP_REVERT_SHARED", "refuse");
+    let refused = story.attempt(&[]);
+    assert_eq!((refused.actions(), refused.statuses()), (vec!["refuse"], vec![]));
+    story.set("TRUEUP_PULL_REQUEST_DRAFT_ALTERNATIVES", "true");
+    assert_eq!(story.attempt(&[]).statuses(), ["opened"]);
+}
+
+#[test]
 fn an_alternative_never_takes_the_place_of_an_open_revert_unless_a_label_asks() {
     let Some(mut story) = Story::new(Forge::github()) else { return };
     let pull = story.opened();
