@@ -61,6 +61,10 @@ fn pause(headers: &HeaderMap, now: Timestamp) -> Option<Duration> {
         .and_then(|text| text.parse().ok().map(Duration::from_secs).or_else(|| date(text).map(until)));
     retry_after.or_else(|| {
         header("x-ratelimit-remaining").filter(|left| *left == "0")?;
-        Timestamp::from_second(header("x-ratelimit-reset")?.parse().ok()?).ok().map(until)
+        // Some servers give the time at which the limit ends, and others the seconds until then.
+        match header("x-ratelimit-reset")?.parse().ok()? {
+            seconds @ ..1_000_000_000 => Some(Duration::from_secs(seconds)),
+            time => Timestamp::from_second(time.try_into().ok()?).ok().map(until),
+        }
     })
 }

@@ -44,7 +44,8 @@ fn rate_limits_say_how_long_to_wait() {
     assert_eq!(http(403, &spent, ""), limited(90));
     assert_eq!(http(403, &[spent[0], spent[1], ("retry-after", "3")], ""), limited(3));
     assert_eq!(http(403, &[spent[0], spent[1], ("date", "Tue, 14 Nov 2023 22:14:20 GMT")], ""), limited(30));
-    assert_eq!(http(403, &[spent[0], ("x-ratelimit-reset", "5")], ""), limited(0));
+    assert_eq!(http(403, &[spent[0], ("x-ratelimit-reset", "1699999999")], ""), limited(0));
+    assert_eq!(http(429, &[spent[0], ("x-ratelimit-reset", "1715")], ""), limited(1715));
     assert_eq!(http(403, &[], "You have exceeded a secondary rate limit"), Failure::RateLimited(None));
     assert_eq!(http(429, &[("retry-after", "soon")], ""), Failure::RateLimited(None));
 }

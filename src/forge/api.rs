@@ -60,6 +60,12 @@ impl Call {
         let name = code(format!("{method} {}", path.split('?').next().unwrap_or_default()));
         Self { method, path, body: body.into(), content_type: "application/json", name }
     }
+
+    /// The same call, with another start to its path.
+    pub fn moved(&self, from: &str, to: &str) -> Self {
+        let call = Self::new(self.method.clone(), self.path.replacen(from, to, 1), self.body.clone());
+        Self { content_type: self.content_type, ..call }
+    }
 }
 
 pub struct Reply {

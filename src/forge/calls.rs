@@ -29,6 +29,12 @@ pub trait Routes: Sync {
 
     /// The items of a page of `path`, and whether another page may follow.
     fn items<T: DeserializeOwned>(&self, reply: &Reply, path: &str, read: usize) -> Result<(Vec<T>, bool), Error>;
+
+    /// For a write that was refused because the repository was renamed: the field of the repository's description
+    /// that has its new name. Most forges redirect such a call.
+    fn field_with_new_name(&self, _: &Error) -> Option<&'static str> {
+        None
+    }
 }
 
 pub struct Connection {
@@ -64,8 +70,22 @@ impl<R: Routes> Calls<'_, R> {
         Call::new(method, self.routes.path(&self.slug, path), body)
     }
 
-    /// A 401 means that nothing was done, so the call is sent again if there is a newer token.
+    /// With no backoff. A call is sent again only after an answer which shows that nothing was done.
     pub async fn once(&self, call: &Call) -> Result<Reply, Error> {
+        let reply = self.with_token(call).await;
+        let Some(field) = reply.as_ref().err().and_then(|error| self.routes.field_with_new_name(error)) else {
+            return reply;
+        };
+        let repository: Value = self.with_token(&self.call(Method::GET, "", None)).await?.json()?;
+        let Some((owner, name)) = repository[field].as_str().and_then(|path| path.rsplit_once('/')) else {
+            return reply;
+        };
+        let renamed = Slug { owner: owner.into(), name: name.into() };
+        self.with_token(&call.moved(&self.routes.path(&self.slug, ""), &self.routes.path(&renamed, ""))).await
+    }
+
+    /// After a 401, the call is sent again if there is a newer token.
+    async fn with_token(&self, call: &Call) -> Result<Reply, Error> {
         let Connection { api, credentials, .. } = self.connection;
         let token = credentials.bearer(&self.slug).await?;
         match (api.send(call, token.as_ref()).await, &token) {

@@ -125,6 +125,11 @@ pub trait Forge: Send + Sync {
     /// Each is a login, or `org/team`.
     async fn request_reviewers(&self, repo: &RepoUrl, number: u64, reviewers: &[String]) -> Result<(), Error>;
 
+    /// The surest way to name someone to [`Self::request_reviewers`].
+    fn as_reviewer<'a>(&self, author: &'a Author) -> &'a str {
+        &author.login
+    }
+
     /// Merges `pull.head` once branch protection allows it. It writes nothing if that is already arranged.
     async fn ensure_auto_merge(&self, repo: &RepoUrl, pull: &Pull, method: MergeMethod) -> Result<AutoMerge, Error>;
 

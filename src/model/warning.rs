@@ -12,11 +12,14 @@ pub struct Warning {
     pub text: String,
     /// Every object that it is about, as `Kind namespace/name`. The text may name just the first few.
     pub objects: Vec<String>,
+    /// It is about what merging changes. Some codes are also given for what stays.
+    #[serde(skip)]
+    pub is_effect: bool,
 }
 
 impl Warning {
     pub fn new(code: Concern, text: impl Into<String>) -> Self {
-        Self { code, text: text.into(), objects: Vec::new() }
+        Self { code, text: text.into(), objects: Vec::new(), is_effect: false }
     }
 
     pub fn about<'a>(mut self, objects: impl IntoIterator<Item = &'a ObjectRef>) -> Self {

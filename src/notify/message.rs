@@ -105,6 +105,11 @@ impl Message {
         Self { pull_request: Some(pull), ..message }
     }
 
+    /// A refusal does so when it offers a draft.
+    pub fn announces_a_pull(&self) -> bool {
+        matches!(self.event, Occasion::RevertOpened | Occasion::Refused) && self.pull_request.is_some()
+    }
+
     /// The last word on the workloads of this message, once its pull request has ended.
     pub fn resolved(&self, is_merged: bool) -> Self {
         let number = self.pull_request.as_ref().map_or(0, |pull| pull.number);

@@ -3,7 +3,7 @@
 //! A message is claimed, sent, and then settled. No chat service can tell afterwards whether it got one, so a try
 //! whose outcome is unknown is repeated, but only once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -45,6 +45,9 @@ struct Record {
     noted_at: Timestamp,
     /// When a pass last found the message true, to within a day.
     seen_at: Timestamp,
+    /// As in [`Post`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    parts: Vec<String>,
     /// Kept while it is to be sent, or while its pull request is followed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     message: Option<Message>,
@@ -73,6 +76,8 @@ pub struct Post {
     pub id: String,
     pub channel: String,
     pub message: Message,
+    /// An id for each rollback of a pull request. With any, the message is new only if one of them is.
+    pub parts: Vec<String>,
     /// A revert is noted even for a channel that wants only its end, or only refusals.
     pub is_wanted: bool,
 }
@@ -122,9 +127,11 @@ impl Outbox {
     /// Adds the posts that are new, and lets go of what is old. Returns a sentence for each loss.
     pub fn note(&mut self, posts: &[Post], now: Timestamp) -> Vec<String> {
         let mut losses = Vec::new();
-        for post in posts {
-            let record = self.records.get_mut(&post.id);
-            record.filter(|it| now.duration_since(it.seen_at) >= DAY).into_iter().for_each(|it| it.seen_at = now);
+        let current: BTreeSet<_> = posts.iter().flat_map(|post| post.parts.iter().chain([&post.id])).collect();
+        for (id, record) in self.records.iter_mut().filter(|(_, it)| now.duration_since(it.seen_at) >= DAY) {
+            if record.parts.iter().chain([id]).any(|id| current.contains(id)) {
+                record.seen_at = now;
+            }
         }
         self.records.retain(|_, record| now.duration_since(record.seen_at) < RETENTION);
         for record in self.records.values_mut().filter(|record| now.duration_since(record.noted_at) >= DAY) {
@@ -133,14 +140,17 @@ impl Outbox {
                 record.shrink();
             }
         }
-        let new: Vec<_> = posts.iter().filter(|post| !self.records.contains_key(&post.id)).collect();
+        let told = self.told();
+        let is_told = |post: &Post| !post.parts.is_empty() && post.parts.iter().all(|part| told.contains(&**part));
+        let new: Vec<_> = posts.iter().filter(|post| !self.has(&post.id) && !is_told(post)).collect();
         let mut size = if new.is_empty() { 0 } else { self.text().len() };
-        for Post { id, channel, message, is_wanted } in new {
-            let is_followed = message.event == Occasion::RevertOpened;
+        for Post { id, channel, message, parts, is_wanted } in new {
+            let is_followed = message.announces_a_pull();
             let record = Record {
                 channel: channel.clone(),
                 noted_at: now,
                 seen_at: now,
+                parts: parts.clone(),
                 message: Some(message.clone()),
                 followed: is_followed,
                 pending: is_wanted.then(|| Pending { due: now, ..Pending::default() }),
@@ -178,6 +188,11 @@ impl Outbox {
         self.records.contains_key(id)
     }
 
+    /// The parts of all messages.
+    pub fn told(&self) -> BTreeSet<&str> {
+        self.records.values().flat_map(|record| &record.parts).map(String::as_str).collect()
+    }
+
     /// The messages, with their ids and channels, that announced a pull request which has not had its last word.
     pub fn followed(&self, noted_before: Timestamp) -> impl Iterator<Item = (&str, &str, &Message)> {
         let due = self
@@ -190,7 +205,8 @@ impl Outbox {
     /// Whether a revert of this workload was noted, and has not had its last word.
     pub fn follows(&self, subject: &Subject) -> bool {
         let followed = self.records.values().filter(|record| record.followed);
-        followed.filter_map(|record| record.message.as_ref()).any(|message| message.workloads.contains(subject))
+        let mut messages = followed.filter_map(|record| record.message.as_ref());
+        messages.any(|message| message.event == Occasion::RevertOpened && message.workloads.contains(subject))
     }
 
     pub fn stop_following(&mut self, id: &str) {

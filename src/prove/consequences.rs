@@ -6,7 +6,8 @@ use super::Trial;
 use crate::apps::Manifests;
 use crate::manifest::{Difference, diff};
 use crate::model::{Consequences, ImageChange, Object, ObjectRef, Refusal};
-use crate::release::{ExpectedApp, Kinds, Role, references};
+use crate::release::references::{self, Target};
+use crate::release::{ExpectedApp, Kinds, Role};
 
 pub fn of(trial: &Trial) -> Result<Consequences, Refusal> {
     let kinds = Kinds::new(trial.head.world.config);
@@ -27,6 +28,7 @@ pub fn of(trial: &Trial) -> Result<Consequences, Refusal> {
             let images = templates.flat_map(|(running, failed)| ImageChange::between(running, failed));
             found.images.extend(images.map(|image| (live.clone(), image)));
             found.changed_in_place.extend(changed_in_place(&kinds, app));
+            found.pointed_away.extend(pointed_away(&kinds, app));
             found.kept_counts.extend(kept_counts(&kinds, app, after));
         }
     }
@@ -58,6 +60,27 @@ fn changed_in_place(kinds: &Kinds, app: &ExpectedApp) -> BTreeSet<ObjectRef> {
             && differences(name, [&app.good, &app.bad]).iter().any(|it| !it.path.starts_with(&["metadata"]))
     };
     pods.flat_map(|pods| references::used_by(kinds, pods, &all)).filter(has_changed).collect()
+}
+
+/// A port that the release only added, or that the running pods have too, costs them no traffic.
+fn pointed_away(kinds: &Kinds, app: &ExpectedApp) -> BTreeSet<ObjectRef> {
+    let misses = |before: &Object, after: &Object, pods: &Object| {
+        let [before, after] = [before, after].map(|object| references::finding(kinds, object, pods));
+        let [old, new] = [&before, &after].map(|found| {
+            Vec::from_iter(
+                found.iter().filter_map(|it| if let Target::Port(_, port) = &it.target { Some(port) } else { None }),
+            )
+        });
+        let is_strange = |port| !old.contains(port) && !references::has_port(pods, port);
+        (after.is_empty() && !before.is_empty())
+            || (old.iter().any(|port| !new.contains(port)) && new.iter().any(is_strange))
+    };
+    let routes = app.good.iter().filter(|(name, _)| matches!(&*name.kind, "Service" | "NetworkPolicy"));
+    let has_turned = |(name, before): &(&ObjectRef, &Object)| {
+        let mut running = app.pods.iter().filter_map(|pods| app.good.get(pods));
+        app.bad.get(name).is_some_and(|after| running.any(|pods| misses(before, after, pods)))
+    };
+    routes.filter(has_turned).map(|(name, _)| name.clone()).collect()
 }
 
 fn kept_counts(kinds: &Kinds, app: &ExpectedApp, after: &Manifests) -> Vec<ObjectRef> {

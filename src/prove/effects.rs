@@ -21,8 +21,15 @@ struct Effects<'a> {
     mingled: Vec<&'a Deviation>,
     /// What each object of HEAD is called after the edit.
     renamed: BTreeMap<ObjectRef, ObjectRef>,
-    /// Objects by the concern and the sentence that they belong to. `{}` stands for their names.
-    found: &'a mut BTreeMap<(Concern, String), BTreeSet<ObjectRef>>,
+    found: &'a mut BTreeMap<Sentence, BTreeSet<ObjectRef>>,
+}
+
+/// A warning that awaits its objects. `{}` stands for their names.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Sentence {
+    concern: Concern,
+    text: String,
+    is_effect: bool,
 }
 
 pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
@@ -53,8 +60,9 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
             others.1.extend(changed);
         }
     }
-    for ((concern, text), objects) in found {
-        findings.warnings.push(Warning::new(concern, text.replacen("{}", &list(&objects), 1)).about(&objects));
+    for (Sentence { concern, text, is_effect }, objects) in found {
+        let warning = Warning::new(concern, text.replacen("{}", &list(&objects), 1)).about(&objects);
+        findings.warnings.push(Warning { is_effect, ..warning });
     }
     if !others.0.is_empty() {
         let text = format!("This also takes the release back in {}, which did not fail.", list(others.0));
@@ -64,12 +72,20 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
 }
 
 impl Effects<'_> {
+    fn warn_of_change(&mut self, concern: Concern, text: impl Into<String>, name: &ObjectRef) {
+        self.add(Sentence { concern, text: text.into(), is_effect: true }, name);
+    }
+
+    fn warn_of_remains(&mut self, concern: Concern, text: impl Into<String>, name: &ObjectRef) {
+        self.add(Sentence { concern, text: text.into(), is_effect: false }, name);
+    }
+
     /// Names the object as each version of git renders it.
-    fn add(&mut self, concern: Concern, text: impl Into<String>, name: &ObjectRef) {
+    fn add(&mut self, sentence: Sentence, name: &ObjectRef) {
         let sides = [&self.app.head, &self.app.good, self.after].into_iter().filter(|side| side.get(name).is_some());
         let mut names: BTreeSet<_> = sides.map(|side| side.written(name).clone()).collect();
         names.extend(names.is_empty().then(|| name.clone()));
-        self.found.entry((concern, text.into())).or_default().extend(names);
+        self.found.entry(sentence).or_default().extend(names);
     }
 
     fn is_count(&self, name: &ObjectRef, path: &Path) -> bool {
@@ -135,7 +151,7 @@ impl Effects<'_> {
                 }
                 _ => (Concern::ReleaseStays, "The same release also changed {}. That stays as it is."),
             };
-            self.add(concern, text, &name);
+            self.warn_of_remains(concern, text, &name);
         }
     }
 
@@ -154,7 +170,7 @@ impl Effects<'_> {
                 "In {{}}, both the release and a later commit changed {}. Taking the release's lines back changes it too: check the result.",
                 code(&difference.path)
             );
-            self.add(Concern::ChangedSince, text, object);
+            self.warn_of_change(Concern::ChangedSince, text, object);
         }
         let staying: Vec<_> = app.changed_since.iter().filter(|(name, path)| !self.is_mingled(name, path)).collect();
         for (name, path) in staying.iter().filter(|(name, _)| !app.declares.contains(name) || app.helm.is_some()) {
@@ -169,7 +185,7 @@ impl Effects<'_> {
                     true => "The release added {}, and a later commit changed it. It stays.".into(),
                     false => format!("In {{}}, a later commit changed {} again. The later value stays.", list(fields)),
                 };
-                self.add(Concern::ChangedSince, text, name);
+                self.warn_of_remains(Concern::ChangedSince, text, name);
             }
         }
     }
@@ -191,7 +207,7 @@ impl Effects<'_> {
             }
             () => (Concern::OtherObjects, "The same lines also set other fields of {}, so those go back too.".into()),
         };
-        self.add(concern, text, name);
+        self.warn_of_change(concern, text, name);
         if let Some(new) = self.renamed.get(name).filter(|new| *new != name).cloned() {
             self.inseparable(&new, path);
         }
@@ -207,13 +223,13 @@ impl Effects<'_> {
         for name in app.head.changes(after).iter().filter(|name| !app.declares.contains(name)) {
             match app.head.get(name).map(|object| self.changes(name, object)) {
                 Some(None) if name.kind == "ConfigMap" => {}
-                Some(None) => self.add(Concern::Deletes, "This takes {} out of git, so a sync that prunes deletes it.", name),
+                Some(None) => self.warn_of_change(Concern::Deletes, "This takes {} out of git, so a sync that prunes deletes it.", name),
                 Some(Some(changes)) if changes.is_empty() => {}
                 Some(Some(_)) if name.kind == "StatefulSet" && !app.pods.contains(name) => {
-                    self.add(Concern::StoredState, "{} did not fail and goes back too. Check that its data works with that.", name);
+                    self.warn_of_change(Concern::StoredState, "{} did not fail and goes back too. Check that its data works with that.", name);
                 }
-                _ if grants_access(&self.kinds, name) => self.add(Concern::RestoresAccess, access, name),
-                None if app.widest.is_none() && self.renamed.values().any(|new| new == name) => self.add(
+                _ if grants_access(&self.kinds, name) => self.warn_of_change(Concern::RestoresAccess, access, name),
+                None if app.widest.is_none() && self.renamed.values().any(|new| new == name) => self.warn_of_change(
                     Concern::ConfigUnconfirmed,
                     "{} comes back by name, but no commit shows what it held. The running pods use it: check its content.",
                     name,
@@ -250,8 +266,8 @@ impl Effects<'_> {
                 if used.contains(name) || is_found {
                     let text =
                         format!("{{}} share what goes back: {} did not fail, and may need it as it is.", code(healthy));
-                    self.add(Concern::OtherWorkloads, &text, name);
-                    self.add(Concern::OtherWorkloads, text, healthy);
+                    self.warn_of_change(Concern::OtherWorkloads, &text, name);
+                    self.warn_of_change(Concern::OtherWorkloads, text, healthy);
                 }
             }
         }

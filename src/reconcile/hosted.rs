@@ -453,12 +453,17 @@ impl Remote for Hosted<'_> {
     async fn request_reviews(&self, pull: &Pull) -> Result<()> {
         let marked = |one: &&Proved| pull.marker.as_ref().is_some_and(|it| it.proposal.overlaps(&one.proposal()));
         if let Some(proved) = self.proved.iter().filter(|_| self.session.config.notify.tells_people()).find(marked) {
-            tell::people::tell(self.session, &self.readings, self.repo, pull, proved).await?;
+            tell::people::tell(self.session, &self.readings, self.repo, pull, proved, None).await?;
         }
         match self.session.config.pull_request.reviewers.as_slice() {
             [] => Ok(()),
             reviewers => Ok(self.forge.request_reviewers(self.repo, pull.number, reviewers).await?),
         }
+    }
+
+    async fn ask_for_newcomers(&self, pull: &Pull, proposal: usize, before: &Proposal) -> Result<()> {
+        Ok(tell::people::tell(self.session, &self.readings, self.repo, pull, &self.proved[proposal], Some(before))
+            .await?)
     }
 
     async fn auto_merge(&self, pull: &Pull, commit: Option<&CommitId>) -> Result<()> {

@@ -129,7 +129,12 @@ impl Outcome {
             (_, Some(Found::Offer(refusal, wider))) => {
                 let entry = Entry { alternative: Some(Alternative::of(wider.revert())), ..entry.refused(refusal) };
                 match self.fate(&wider.revert().base.repo, incident.as_deref()) {
-                    Some((Fate::Pull(_, pull), _)) => Entry { pull_request: Some(pull.url.clone()), ..entry },
+                    // The pull request that stands in its way may hold the narrow edit, which is refused now.
+                    Some((Fate::Pull(status, pull), _)) => {
+                        let is_offer = pull.marker.as_ref().is_some_and(|it| it.proposal.is_whole_release());
+                        let is_offer = is_offer && *status != PullStatus::Declined;
+                        Entry { pull_request: is_offer.then(|| pull.url.clone()), ..entry }
+                    }
                     Some((Fate::WouldOpen(_), _)) | None => entry,
                     Some(_) => Entry { due: soon(), ..entry },
                 }
@@ -166,7 +171,7 @@ fn unchanged(Unchanged { repo, pull, .. }: &Unchanged) -> PullReport {
 
 fn as_last_proved(entry: Entry, Unchanged { repo, pull, proof }: &Unchanged) -> Entry {
     let warning = |(code, text, objects): &(String, String, Vec<String>)| {
-        Some(Warning { code: Concern::named(code)?, text: text.clone(), objects: objects.clone() })
+        Some(Warning { objects: objects.clone(), ..Warning::new(Concern::named(code)?, text) })
     };
     let (edits, warnings) = (proof.edits.clone(), proof.warnings.iter().filter_map(warning).collect());
     let (proposal, own) = (pull.marker.as_ref().map(|it| &it.proposal), entry.incident.as_deref().map(member));

@@ -44,9 +44,10 @@ enum Question {
     Remains,
 }
 
-fn question(concern: Concern) -> Option<Question> {
+fn question(warning: &Warning) -> Option<Question> {
     use Concern::*;
-    match concern {
+    match warning.code {
+        _ if warning.is_effect => Some(Question::Merging),
         NoOldPodIsReady | NoOldPodIsLeft => Some(Question::Safe),
         StartsARollout | ChartNotRedeployed | OtherEnvironments | OtherWorkloads | OtherObjects | ReplicaCount
         | Deletes | RestoresAccess => Some(Question::Merging),
@@ -59,7 +60,7 @@ fn question(concern: Concern) -> Option<Question> {
 
 /// The warnings that answer none of the questions.
 pub fn other_warnings<'a>(case: &'a Case) -> Vec<&'a Warning> {
-    case.warnings.iter().filter(|warning| question(warning.code).is_none()).collect()
+    case.warnings.iter().filter(|warning| question(warning).is_none()).collect()
 }
 
 pub fn of(case: &Case) -> Answers {
@@ -102,14 +103,18 @@ impl Story<'_> {
         if self.case.revert.findings.apps.len() > 1 { "these apps" } else { "this app" }
     }
 
-    /// What the running pods use in its failed form. Helm and Flagger bring that back, and Argo Rollouts does not.
+    /// Helm and Flagger bring back what is around the pods. Argo Rollouts and `kubectl rollout undo` do not.
+    fn leaves_the_rest(&self) -> bool {
+        self.any(|it| is_of_pods(it) && it.workload.kind != Kind::CANARY.name)
+    }
+
+    /// What the running pods use in its failed form.
     fn not_rolled_back(&self) -> &[ObjectRef] {
-        let is_left = self.any(|it| it.ending == Ending::RolledBack && it.workload.kind == Kind::ROLLOUT.name);
-        if is_left { &self.consequences.changed_in_place } else { &[] }
+        if self.leaves_the_rest() { &self.consequences.changed_in_place } else { &[] }
     }
 
     fn answer(&self, asked: Question, sentences: Vec<String>, points: Vec<String>) -> Answer {
-        let warnings = self.case.warnings.iter().filter(|warning| question(warning.code) == Some(asked));
+        let warnings = self.case.warnings.iter().filter(|warning| question(warning) == Some(asked));
         Answer { sentences, warnings: warnings.map(|warning| warning.text.clone()).collect(), points }
     }
 
@@ -119,6 +124,12 @@ impl Story<'_> {
         let declared = format!("{base} still declares {failed}");
         let sentence = if self.warns_of(&[Concern::NoOldPodIsReady, Concern::NoOldPodIsLeft]) {
             format!("Probably not, and {declared}.")
+        } else if self.leaves_the_rest() && !self.consequences.pointed_away.is_empty() {
+            let routes = list(&self.consequences.pointed_away);
+            format!(
+                "Perhaps not. The release pointed {routes} at labels or ports that the pods of {running} lack, and \
+                 nothing has undone that."
+            )
         } else if self.any(|it| it.ending == Ending::Stalled && !is_of_pods(it)) {
             format!("That is unknown. Nothing has undone {failed} for good, so the cluster may hold a part of it.")
         } else if self.has_stalled() {

@@ -174,6 +174,7 @@ pub(super) fn of(case: &Case) -> Value {
         "other_warnings": answers::other_warnings(case),
         "scope": case.scope,
         "widened": case.is_widened,
+        "has_history": case.warnings.iter().all(|warning| warning.code != Concern::NoHistory),
         "refusal": case.refusal,
         "takes_commands": case.takes_commands,
         "has_labels": case.has_labels,

@@ -137,6 +137,10 @@ impl Forge for Azure {
         false
     }
 
+    fn as_reviewer<'a>(&self, author: &'a Author) -> &'a str {
+        &author.id
+    }
+
     fn knows_writers(&self) -> bool {
         false
     }

@@ -138,6 +138,10 @@ impl Forge for Bitbucket {
         false
     }
 
+    fn as_reviewer<'a>(&self, author: &'a Author) -> &'a str {
+        &author.id
+    }
+
     fn knows_writers(&self) -> bool {
         false
     }

@@ -36,7 +36,11 @@ pub async fn reviewers<'a>(at: &Repository<'_>, names: &'a [String]) -> Result<(
     }
     let mut members = Vec::new();
     if names.iter().any(|name| !name.starts_with('{')) {
-        let read: Vec<Member> = at.pages_at(&format!("/workspaces/{}/members", at.slug.owner), |_| false).await?;
+        let read: Vec<Member> = match at.pages_at(&format!("/workspaces/{}/members", at.slug.owner), |_| false).await {
+            // The token of one repository may not ask, and can still name people by their UUIDs.
+            Err(error) if error.refusal().is_some() => Vec::new(),
+            read => read?,
+        };
         members.extend(read.into_iter().map(|member| wire::author(member.user)));
     }
     let (mut found, mut unknown) = (Vec::new(), Vec::new());

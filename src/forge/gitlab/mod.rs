@@ -45,6 +45,10 @@ impl Routes for V4 {
         let more = !items.is_empty() && !is_last;
         Ok((items, more))
     }
+
+    fn field_with_new_name(&self, error: &Error) -> Option<&'static str> {
+        (error.status() == Some(405) && error.says("moved projects")).then_some("path_with_namespace")
+    }
 }
 
 async fn list(at: &Project<'_>, query: &str, most: usize) -> Result<Vec<MergeRequest>, Error> {

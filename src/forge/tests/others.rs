@@ -112,6 +112,31 @@ async fn on_gitlab_auto_merge_outlasts_a_late_push_and_knows_what_it_may_not_do(
 }
 
 #[tokio::test]
+async fn on_gitlab_a_write_follows_a_project_that_was_renamed() {
+    let Some(world) = World::gitlab() else { return };
+    let forge = world.forge();
+    let pull = world.publish(&*forge, &new_pull(BRANCH)).await;
+    let old = RepoUrl::parse(&world.hosted.url.replace("gitops", "old")).unwrap();
+    world.server.fail("PUT", "%2Fold/", Fault::status(405, "Non GET methods are not allowed for moved projects"));
+    let project = json!({"path_with_namespace": "acme/platform/gitops"});
+    world.server.fail("GET", "%2Fold", Fault::Reply(Response::new(200, &project)));
+    forge.update(&old, &pull, "Renamed", "Body").await.unwrap();
+    assert_eq!(world.hosted.pulls()[0].title, "Renamed");
+}
+
+#[tokio::test]
+async fn on_bitbucket_a_token_that_sees_no_members_still_asks_by_id() {
+    let Some(world) = World::bitbucket() else { return };
+    let (forge, repo) = (world.forge(), &world.repo);
+    world.publish(&*forge, &new_pull(BRANCH)).await;
+    world.server.fail("GET", "/members", Fault::status(403, "Your credentials lack a required scope"));
+    let id = world.server.face().unwrap().habits.writer.unwrap()(Who::Owner);
+    let error = forge.request_reviewers(repo, 1, &["stranger".into(), id]).await.unwrap_err();
+    assert!(error.to_string().contains("stranger"), "{error}");
+    assert_eq!(world.hosted.pulls()[0].reviewers, ["acme"]);
+}
+
+#[tokio::test]
 async fn on_gitlab_nothing_is_merged_before_a_pipeline_has_had_time_to_start() {
     let Some(world) = World::gitlab() else { return };
     let forge = world.forge();

@@ -10,7 +10,7 @@ const CHANNEL: &str = "shop";
 fn post(id: &str) -> Post {
     let subject = Subject { cluster: "prod".into(), workload: ObjectRef::new(Kind::ROLLOUT, "shop", "cart") };
     let message = Message::retry_sent(&subject, 1, "the provider timed out");
-    Post { id: id.into(), channel: CHANNEL.into(), message, is_wanted: true }
+    Post { id: id.into(), channel: CHANNEL.into(), message, parts: Vec::new(), is_wanted: true }
 }
 
 fn at(minutes: i64) -> Timestamp {
@@ -110,6 +110,20 @@ fn a_message_is_remembered_for_as_long_as_it_stays_true() {
         outbox.note(&[post("lasting")], at(day * 24 * 60));
     }
     assert_eq!((outbox.has("lasting"), outbox.has("brief"), outbox.next_due(CHANNEL)), (true, false, None));
+}
+
+#[test]
+fn a_pull_request_is_news_when_a_rollback_joins_it_and_not_when_one_leaves() {
+    let mut outbox = Outbox::default();
+    let mut is_news = |parts: &[&str], day: i64| {
+        let post = Post { parts: parts.iter().map(|part| part.to_string()).collect(), ..post(&parts.concat()) };
+        outbox.note(std::slice::from_ref(&post), at(day * 24 * 60));
+        let is_due = outbox.next_due(CHANNEL).is_some();
+        outbox.settle(&post.id, "one", &Delivery::Taken, at(0));
+        is_due
+    };
+    assert_eq!([is_news(&["staging"], 0), is_news(&["staging", "prod"], 0)], [true, true]);
+    assert!((0..40).all(|day| !is_news(&["prod"], day)));
 }
 
 #[test]

@@ -105,6 +105,9 @@ pub trait Remote: Sync {
 
     async fn request_reviews(&self, pull: &Pull) -> Result<()>;
 
+    /// Asks the people of the rollbacks that a proposal adds to what the pull request proposed before.
+    async fn ask_for_newcomers(&self, pull: &Pull, proposal: usize, before: &Proposal) -> Result<()>;
+
     /// For this commit only, or for none.
     async fn auto_merge(&self, pull: &Pull, commit: Option<&CommitId>) -> Result<()>;
 }

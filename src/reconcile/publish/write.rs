@@ -20,6 +20,10 @@ impl Publisher<'_> {
         if let Some(fate) = self.outdated(index).await? {
             return Ok(fate);
         }
+        // This comes first, since only the old marker says who is new.
+        if !old.pending && !marker.proposal.members.iter().all(|one| old.proposal.members.contains(one)) {
+            optional(pull, self.remote.ask_for_newcomers(pull, index, &old.proposal).await)?;
+        }
         let mut marker = marker.clone();
         if replace.is_some() {
             marker.commit = self.remote.push(index, &pull.branch, replace).await?;

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use super::news;
 use super::scene::Scene;
 use crate::cluster::{Cluster, Live, Written};
-use crate::config::{Channel, Occasion};
+use crate::config::Channel;
 use crate::forge::State;
 use crate::model::RepoUrl;
 use crate::model::text::code;
@@ -63,7 +63,7 @@ impl<'a> Messages<'a> {
             let mut posts: Vec<_> =
                 channels.iter().flat_map(|channel| news::of_pass(&scene, channel, &outbox)).collect();
             posts.extend(self.retries(&scene).await);
-            posts.retain(|post| post.is_wanted || post.message.event == Occasion::RevertOpened);
+            posts.retain(|post| post.is_wanted || post.message.announces_a_pull());
             let ended = self.endings(&scene, &outbox, readings.began).await;
             posts.extend(ended.iter().map(|(_, post)| post.clone()).filter(|post| post.is_wanted));
             let note = |outbox: &mut Outbox| {
@@ -121,7 +121,7 @@ impl<'a> Messages<'a> {
                 Ok(pull) if pull.state == State::Open => {}
                 Ok(pull) => {
                     let message = opened.resolved(pull.state == State::Merged);
-                    ended.push((id.into(), news::post(channel, &["resolved", &link.url], message)));
+                    ended.push((id.into(), news::post(channel, &["resolved", id], message)));
                 }
                 Err(error) => {
                     tracing::warn!("{}: whether it has ended is unknown: {error}", link.url);

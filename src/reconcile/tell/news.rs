@@ -17,7 +17,7 @@ const RECENT: SignedDuration = SignedDuration::from_hours(1);
 
 pub fn post(channel: &Channel, about: &[&str], message: Message) -> Post {
     let id = digest(&[&[channel.name.as_str()], about].concat());
-    Post { id, channel: channel.name.clone(), is_wanted: channel.wants(message.event), message }
+    Post { id, channel: channel.name.clone(), parts: Vec::new(), is_wanted: channel.wants(message.event), message }
 }
 
 fn covers(channel: &Channel, reading: &Reading, workload: &ObjectRef) -> bool {
@@ -39,11 +39,21 @@ pub fn of_pass(scene: &Scene, channel: &Channel, outbox: &Outbox) -> Vec<Post> {
             pulls.entry((link.url.clone(), is_new)).or_insert((link, Vec::new())).1.push((subject, entry));
         }
     }
-    let of_pull = |((url, is_new), (link, entries)): ((String, bool), (PullLink, Vec<_>))| match is_new {
-        true => post(channel, &["revert-opened", &url], Message::revert_opened(&entries, link)),
-        false => post(channel, &["not-applied", &url], Message::not_applied(&entries, link)),
-    };
-    let mut posts: Vec<_> = pulls.into_iter().map(of_pull).collect();
+    let (told, mut posts) = (outbox.told(), Vec::new());
+    for ((url, is_new), (link, mut entries)) in pulls {
+        let part = |(subject, entry): &(&Subject, &Entry)| {
+            let release = entry.fingerprint.as_ref().map_or("", |fingerprint| &fingerprint.0);
+            let event = if is_new { "revert-opened" } else { "not-applied" };
+            digest(&[&channel.name, event, &url, &subject.to_string(), release])
+        };
+        let parts: Vec<_> = entries.iter().map(part).collect();
+        // A message spells out only its first workloads, so those that have just joined lead.
+        entries.sort_by_cached_key(|entry| told.contains(&*part(entry)));
+        let message =
+            if is_new { Message::revert_opened(&entries, link) } else { Message::not_applied(&entries, link) };
+        let post = post(channel, &[&parts.concat()], message);
+        posts.push(Post { parts, ..post });
+    }
     for case @ Case { subject, entry, .. } in scene.refusals().filter(is_covered) {
         // Trouble with trueup's surroundings says nothing against a revert that is proved already.
         if !(entry.code.is_some_and(Code::is_transient) && outbox.follows(subject)) {

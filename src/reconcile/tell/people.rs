@@ -5,29 +5,33 @@
 use super::scene::with_namespace;
 use crate::config::Ask;
 use crate::forge::{Error, Forge, Shipment};
-use crate::lifecycle::Pull;
-use crate::model::RepoUrl;
+use crate::lifecycle::{Proposal, Pull};
 use crate::model::text::code;
+use crate::model::{Commit, RepoUrl};
 use crate::notify::{Subject, people};
 use crate::reconcile::Session;
 use crate::reconcile::proved::Proved;
-use crate::reconcile::reading::Reading;
+use crate::reconcile::reading::{Reading, member};
 use crate::report::Mask;
 
 /// GitHub takes fifteen reviewers, and `pull_request.reviewers` may have named some.
 const MOST_ASKED: usize = 10;
 
-/// Fails only where a later try may succeed.
+/// Leaves out those who were told of the proposal `before`. Fails only where a later try may succeed.
 pub async fn tell(
     session: &Session,
     readings: &[&Reading<'_>],
     repo: &RepoUrl,
     pull: &Pull,
     proved: &Proved,
+    before: Option<&Proposal>,
 ) -> Result<(), Error> {
     let (forge, settings) = (session.forge(repo), &session.config.notify);
     let is_needed = settings.comment || settings.ask.iter().any(|ask| *ask != Ask::Owners);
-    let shipment = match proved.proof.revert().findings.shipped.as_ref().filter(|_| is_needed) {
+    let is_new = |commit: &&Commit| before.is_none_or(|before| before.shipped.as_ref() != Some(&commit.id));
+    let mut incidents = Vec::from_iter(&proved.incidents);
+    incidents.retain(|incident| before.is_none_or(|before| !before.members.contains(&member(incident))));
+    let shipment = match proved.proof.revert().findings.shipped.as_ref().filter(|_| is_needed).filter(is_new) {
         Some(commit) => optional(pull, "who shipped it is unknown", forge.shipment(repo, &commit.id).await)?,
         None => None,
     };
@@ -36,9 +40,9 @@ pub async fn tell(
     if let Some(Shipment { author, merger, .. }) = &shipment {
         let people = [(Ask::Author, author), (Ask::Merger, merger)].into_iter();
         let asked = people.filter(|(ask, who)| settings.ask.contains(ask) && !who.is_bot && !who.login.is_empty());
-        names.extend(asked.map(|(_, who)| who.login.as_str()));
+        names.extend(asked.map(|(_, who)| forge.as_reviewer(who)));
     }
-    for incident in proved.incidents.iter().filter(|_| settings.ask.contains(&Ask::Owners)) {
+    for incident in incidents.iter().filter(|_| settings.ask.contains(&Ask::Owners)) {
         let Some(reading) = readings.iter().find(|reading| reading.seen.identity == incident.cluster) else { continue };
         let [workload, namespace] = with_namespace(reading, &incident.rollback.workload);
         for owner in people::owners(workload, namespace) {
@@ -56,7 +60,7 @@ pub async fn tell(
         optional(pull, &format!("{} was not asked for a review", code(name)), asked)?;
     }
 
-    if let (Some(shipment), Some(incident)) = (shipment.filter(|_| settings.comment), proved.incidents.first()) {
+    if let (Some(shipment), Some(incident)) = (shipment.filter(|_| settings.comment), incidents.first()) {
         let subject = Subject { cluster: incident.cluster.clone(), workload: incident.rollback.workload.clone() };
         let cause = Mask::new([incident.as_ref()], Some(proved.proof.revert())).text(&incident.rollback.cause.summary);
         let said = comment_once(forge, repo, shipment.number, &people::comment(&subject, &cause, &pull.url)).await;

@@ -61,3 +61,36 @@ fn it_offers_only_the_ways_to_widen_that_work() {
         assert_eq!(offers(false, has_labels, takes_commands)[0], has_labels);
     }
 }
+
+#[test]
+fn an_undo_leaves_the_pods_with_the_failed_settings() {
+    let settings = ObjectRef::new(Kind::CONFIG_MAP, "shop", "settings");
+    let text = first_screen(|rollback, findings| {
+        (rollback.ending, rollback.workload.kind) = (Ending::Undone, "Deployment".into());
+        findings.consequences.changed_in_place.push(settings.clone());
+        findings.restored[0].object = settings;
+    });
+    assert!(text.contains("Partly.") && text.contains("Restart any pod"), "{text}");
+}
+
+#[test]
+fn a_warning_stands_under_what_it_is_about() {
+    for is_effect in [true, false] {
+        let warning = Warning { is_effect, ..Warning::new(Concern::StoredState, "Mind this.") };
+        let text = first_screen(|_, findings| findings.warnings.push(warning));
+        assert_eq!(text.find("Mind this.") < text.find("What does it leave behind?"), is_effect, "{text}");
+    }
+}
+
+#[test]
+fn a_revert_is_called_whole_only_if_it_is_and_a_refused_label_is_not_offered() {
+    let (incident, revert) = (incident(&str::to_owned), revert(&str::to_owned));
+    let text = |concern, is_widened| {
+        let warnings = vec![Warning::new(concern, "Mind this.")];
+        let case = Case { warnings, is_widened, ..Case::new(vec![&incident], &revert) };
+        texts(&TemplatesConfig::default(), &case)[..2].concat()
+    };
+    assert!(text(Concern::Migration, true).contains("(whole ") && !text(Concern::NoHistory, true).contains("whole"));
+    let offers = |concern| text(concern, false).contains("`trueup:release`");
+    assert!(offers(Concern::Migration) && !offers(Concern::NotWidened));
+}

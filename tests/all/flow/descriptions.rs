@@ -155,6 +155,28 @@ fn a_wide_release_before_and_after_its_label() {
 }
 
 #[test]
+fn users_are_not_called_safe_behind_a_service_that_misses_the_running_pods() {
+    let cart =
+        bumped().replace("  strategy:", "          ports: [{name: web, containerPort: <<8080|9090>>}]\n  strategy:");
+    let added = "[{name: a, port: 80, targetPort: web}<<|, {name: b, port: 9100}>>]";
+    for (ports, answer) in [("[{port: 80, targetPort: <<8080|9090>>}]", "Perhaps not."), (added, "Yes.")] {
+        let service = format!(
+            "apiVersion: v1\nkind: Service\nmetadata: {{name: cart}}\nspec:\n  selector: {{app: cart}}\n  ports: {ports}\n"
+        );
+        let Some(scene) = Scene::released(&[], &[(PATH, &cart), ("prod/service.yaml", &service)]) else { return };
+        let mut incident = scene.aborted();
+        for (holder, port) in
+            [(&mut incident.rollout, 9090), (&mut incident.stable, 8080), (&mut incident.rejected, 9090)]
+        {
+            holder["spec"]["template"]["spec"]["containers"][0]["ports"] =
+                json!([{"name": "web", "containerPort": port}]);
+        }
+        let text = scene.describe(None, &incident.snapshot());
+        assert!(text.contains(&format!("**Are users safe?** {answer}")), "{text}");
+    }
+}
+
+#[test]
 fn an_alternative() {
     let Some(scene) = Scene::released(&[], &[(PATH, &bumped())]) else { return };
     let (mut incident, mut staging) = (scene.aborted(), Incident::new("staging", &scene.repo.url).application);

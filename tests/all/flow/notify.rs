@@ -257,6 +257,41 @@ fn messages_go_by_namespace_label_and_event_and_owners_are_asked() {
 }
 
 #[test]
+fn a_rollback_that_joins_a_pull_request_is_told_of_and_brings_its_owners() {
+    let Some(mut story) = Story::new(Forge::github()) else { return };
+    let chat = Chat::start();
+    connect(&mut story, &chat, &[("webhook", json!({}))]);
+    story.set("TRUEUP_NOTIFY_ASK", "owners");
+    assert_eq!(story.opened().reviewers, [""; 0]);
+    let second = story.also_fails(&story.repo.url.clone(), "prod");
+    story.kube.patch(&second.rollout, json!({"metadata": {"annotations": {"trueup.dev/owners": "acme"}}}));
+    assert_eq!(story.run().statuses(), ["updated"]);
+    story.run_quietly();
+    assert_eq!(story.revert().reviewers, ["acme"]);
+    let [_, joined] = &chat.requests("webhook")[..] else { panic!("not two") };
+    assert_eq!(joined.json()["data"]["workloads"][0]["namespace"], second.rollout["metadata"]["namespace"]);
+
+    story.repo.merge(story.revert().number);
+    heal(&story);
+    story.run();
+    assert_eq!(chat.headlines("webhook"), ["Revert opened"; 2], "the second workload has not recovered");
+}
+
+#[test]
+fn a_draft_that_was_offered_gets_its_last_word() {
+    let Some(mut story) = Story::new(Forge::github()) else { return };
+    let chat = Chat::start();
+    connect(&mut story, &chat, &[("slack", json!({}))]);
+    let healthy = story.also_fails(&story.repo.url.clone(), "prod");
+    story.kube.set_status(&healthy.rollout, promoted());
+    assert_eq!(story.attempt(&[]).statuses(), ["opened"]);
+    story.repo.merge(story.revert().number);
+    heal(&story);
+    story.run();
+    assert_eq!(chat.headlines("slack"), ["Cannot revert", "Resolved"]);
+}
+
+#[test]
 fn a_retry_is_told_once_and_the_report_shows_the_query_that_flaked() {
     let Some(mut story) = Story::new(Forge::github()) else { return };
     story.incident.fail(minutes_ago(5), Err(OUTAGE));

@@ -135,6 +135,7 @@ fn an_alternative_never_takes_the_place_of_an_open_revert_unless_a_label_asks() 
     let refused = story.attempt(&[]);
     assert_eq!((refused.actions(), refused.statuses()), (vec!["refuse"], vec!["held"]));
     assert!(story.revert().body.starts_with("> **On hold.**"));
+    assert!(refused.json["rollbacks"][0]["pull_request"].is_null(), "it is not the draft of the alternative");
 
     story.repo.set_labels(pull.number, &["trueup:release"]);
     let widened = story.run();

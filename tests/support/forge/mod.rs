@@ -168,6 +168,8 @@ impl Forge {
         let name = match &self.backend {
             Backend::GitHub(github) => {
                 github.create(Who::Owner.login(), name);
+                // Azure DevOps has been seen to answer in the older protocol.
+                github.with(&format!("{}/{name}", Who::Owner.login()), |held| held.speaks_v2 = self.kind != "azure");
                 name.to_owned()
             }
             Backend::Gitea(_) => {

@@ -304,6 +304,10 @@ impl Remote for Instance<'_> {
         self.change(pull, |record, _| record.labelled = true).await
     }
 
+    async fn ask_for_newcomers(&self, _: &Pull, _: usize, _: &Proposal) -> Result<()> {
+        Ok(())
+    }
+
     async fn request_reviews(&self, _: &Pull) -> Result<()> {
         Ok(())
     }
