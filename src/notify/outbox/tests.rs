@@ -134,6 +134,22 @@ fn a_full_outbox_takes_no_more_and_says_so() {
 }
 
 #[test]
+fn version_one_opens_whole() {
+    let workload = json!({"cluster": "prod", "group": "apps", "kind": "Deployment", "namespace": "shop", "name": "cart"});
+    let record = json!({
+        "channel": CHANNEL, "noted_at": at(0), "seen_at": at(1), "parts": ["b"], "followed": true,
+        "pending": {"due": at(2), "claim": "one", "failures": 1, "in_doubt": true},
+        "message": {
+            "event": "refused", "title": "Title", "lines": ["Line"], "workloads": [workload], "code": "shared-edit",
+            "pull_request": {"repository": "https://git.example/a/b", "number": 7, "url": "https://git.example/7"},
+        },
+    });
+    let written = json!({"version": 1, "messages": {"a": record}});
+    let read = stored(&written.to_string()).unwrap().text();
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&read).unwrap(), written);
+}
+
+#[test]
 fn an_outbox_that_cannot_be_read_is_never_taken_for_an_empty_one() {
     assert!(stored("{").unwrap_err().contains("is damaged"));
     assert!(stored(r#"{"version": 2, "messages": []}"#).unwrap_err().contains("upgrade trueup"));
