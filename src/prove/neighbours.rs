@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::Trial;
-use crate::apps::{App, Environment, Manifests, Noise, Scene};
+use crate::apps::{App, Cluster, Environment, Manifests, Noise, Scene};
 use crate::model::text::{code, list};
 use crate::model::{Concern, Findings, Json, Object, ObjectRef, Place, Refusal, RepoUrl, Warning, join, relative};
 use crate::release::references::{self, Target};
@@ -26,7 +26,7 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
         let after = &trial.rendered[number];
         let (edited, [good, bad]) =
             (own.head.changes(after), [&history.good, &history.bad].map(|it| head.at(it.clone())));
-        for app in beside(trial, release, own, &edited) {
+        for app in beside(trial, release, own, &edited, &foreign) {
             let is_reached = match head.render(&app) {
                 Ok(render) => foreign.iter().any(|file| render.inputs.depends_on(file) || render.inputs.lists(file)),
                 Err(_) => foreign.iter().any(|file| is_in_a_source(&app.object, file)),
@@ -67,7 +67,7 @@ pub fn warn(trial: &Trial, findings: &mut Findings) -> Result<(), Refusal> {
 
 /// The other apps that may deploy to the namespace of the failed pods. A route in any namespace can name a Service, so
 /// all count where the edit changes one.
-fn beside(trial: &Trial, release: &Release, own: &ExpectedApp, edited: &[ObjectRef]) -> Vec<App> {
+fn beside(trial: &Trial, release: &Release, own: &ExpectedApp, edited: &[ObjectRef], files: &[&Place]) -> Vec<App> {
     let edits_a_service = edited.iter().any(|name| name.kind == "Service");
     let (world, failed) = (&trial.head.world, release.app());
     let cluster = |app: &Object| {
@@ -75,12 +75,19 @@ fn beside(trial: &Trial, release: &Release, own: &ExpectedApp, edited: &[ObjectR
         let name = app.text("/spec/destination/name").filter(|it| *it != "in-cluster");
         (server.or(name).map(str::to_owned), app.at("/spec/kubeConfig").clone())
     };
+    let Cluster { objects, config, .. } = &world.clusters[failed.cluster];
+    // Planning every app of a cluster would fetch all its repositories, and wait for each that is down.
+    let may_read_them = |app: &Object| {
+        let named = trace::named_by(&trace::lineage(objects, app, config), config);
+        named.is_empty() || files.iter().any(|file| named.contains(&file.repo))
+    };
     let is_near = |app: &&Object| {
         let namespace = app.text("/spec/destination/namespace").or(app.text("/spec/targetNamespace"));
+        let is_alongside = own.pods.iter().any(|pods| Some(&*pods.namespace) == namespace);
         cluster(app) == cluster(&failed.object)
-            && namespace.is_none_or(|it| edits_a_service || own.pods.iter().any(|pods| pods.namespace == it))
+            && (is_alongside || ((edits_a_service || namespace.is_none()) && may_read_them(app)))
     };
-    let apps = world.clusters[failed.cluster].objects.iter().filter(|it| trace::is_app(it)).filter(is_near);
+    let apps = objects.iter().filter(|it| trace::is_app(it)).filter(is_near);
     let apps = apps.map(|app| world.app(failed.cluster, app));
     apps.filter(|app| trial.expected.position(&Environment::live(world, app.clone())).is_none()).collect()
 }

@@ -135,7 +135,8 @@ fn a_full_outbox_takes_no_more_and_says_so() {
 
 #[test]
 fn version_one_opens_whole() {
-    let workload = json!({"cluster": "prod", "group": "apps", "kind": "Deployment", "namespace": "shop", "name": "cart"});
+    let workload =
+        json!({"cluster": "prod", "group": "apps", "kind": "Deployment", "namespace": "shop", "name": "cart"});
     let record = json!({
         "channel": CHANNEL, "noted_at": at(0), "seen_at": at(1), "parts": ["b"], "followed": true,
         "pending": {"due": at(2), "claim": "one", "failures": 1, "in_doubt": true},

@@ -117,6 +117,20 @@ fn an_alternative_is_a_draft_that_only_a_person_merges(mut story: Story) {
 }
 
 #[test]
+fn a_revert_of_a_service_fetches_no_repository_of_an_unrelated_app() {
+    let Some(mut story) = Story::new(Forge::github()) else { return };
+    widely_released(&mut story);
+    let unrelated = story.forge.create("unrelated");
+    story.also_fails(&unrelated.url, "prod");
+    story.namespaces.pop();
+    story.set("TRUEUP_REVERT_SCOPE", "app");
+    story.forge.take_requests();
+    let pull = story.run();
+    assert!(pull.json["rollbacks"][0]["edits"].to_string().contains(SERVICE), "{:#}", pull.json);
+    assert!(!story.forge.take_requests().iter().any(|request| request.target.contains("unrelated")));
+}
+
+#[test]
 fn an_operator_who_chose_refusals_gets_no_draft_without_asking() {
     let Some(mut story) = Story::new(Forge::github()) else { return };
     healthy_reader_of(&mut story, "prod");
