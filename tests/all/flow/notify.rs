@@ -285,7 +285,7 @@ fn a_draft_that_was_offered_gets_its_last_word() {
     let healthy = story.also_fails(&story.repo.url.clone(), "prod");
     story.kube.set_status(&healthy.rollout, promoted());
     assert_eq!(story.attempt(&[]).statuses(), ["opened"]);
-    story.repo.merge(story.revert().number);
+    story.repo.close(story.revert().number);
     heal(&story);
     story.run();
     assert_eq!(chat.headlines("slack"), ["Cannot revert", "Resolved"]);
