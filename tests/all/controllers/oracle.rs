@@ -103,6 +103,10 @@ pub fn against_kustomize_controller(kube: &Kube, app: &Value, ours: &[Value]) ->
         for key in ["name", "namespace"] {
             object["metadata"]["labels"][format!("kustomize.toolkit.fluxcd.io/{key}")] = app["metadata"][key].clone();
         }
+        // Flux passes a Job through its Go type, which adds this. Without it, the apply drops the labels of the pods.
+        if object["kind"] == "Job" && object["spec"]["template"]["metadata"].is_null() {
+            object["spec"]["template"]["metadata"] = json!({});
+        }
         if object["kind"] != "Secret" {
             match kube.try_apply_as("kustomize-controller", &object) {
                 Ok([before, after]) => compare(&id(&object), &declared(after), &declared(before), &mut found),
