@@ -15,6 +15,7 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::error::{Error, Failure, in_full};
 use super::slim::{Keep, slim};
@@ -293,15 +294,18 @@ impl Api {
             .header(header::CONTENT_TYPE, content)
             .body(body.map_or_else(Body::empty, |body| body.to_string().into_bytes().into()))
             .map_err(invalid)?;
-        let exchange = async {
-            let ((head, mut body), mut bytes) = (self.client.send(request).await?.into_parts(), Vec::new());
+        // On the main thread, each small part of a long reply would cost two switches between threads.
+        let client = self.client.clone();
+        let exchange = AbortOnDropHandle::new(tokio::spawn(async move {
+            let ((head, mut body), mut bytes) = (client.send(request).await?.into_parts(), Vec::new());
             while let Some(frame) = body.frame().await {
                 bytes.extend_from_slice(&frame?.into_data().unwrap_or_default());
             }
             Ok((head, bytes))
-        };
+        }));
         let late = |_| Failure::Lost(format!("no answer in {} s", self.timeout.as_secs()));
-        let (head, bytes) = tokio::time::timeout(self.timeout, exchange).await.map_err(late)?.map_err(unanswered)?;
+        let reply = tokio::time::timeout(self.timeout, exchange).await.map_err(late)?;
+        let (head, bytes) = reply.map_err(|error| Failure::Lost(error.to_string()))?.map_err(unanswered)?;
         if head.status.is_success() {
             return Ok(bytes);
         }

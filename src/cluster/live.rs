@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use futures::future::join_all;
-use futures::{StreamExt, stream};
+use futures::future::{OptionFuture, join_all};
+use futures::{FutureExt, StreamExt, stream};
 
-use super::api::Api;
+use super::api::{Api, CUSTOM};
 use super::destinations::Learned;
 use super::slim::Keep;
 use super::{Depth, Error, SYSTEM_NAMESPACE, capabilities, details};
@@ -13,6 +13,8 @@ use crate::config::Config;
 use crate::decide::{Ledger, Observation};
 use crate::model::{Kind, Object, ObjectRef, Objects};
 use crate::{detect, trace};
+
+type Listed = (Kind, Result<Vec<Object>, Error>);
 
 /// Calls in flight at once.
 pub const CONCURRENT: usize = 8;
@@ -59,11 +61,19 @@ impl Live {
 
     pub(super) async fn observe(&self, depth: Depth) -> Result<Observation, Error> {
         let with_ledger = self.config.retry.enabled() || depth == Depth::Survey;
-        let (discovered, system, ledger) = tokio::join!(self.api.discover(), self.system_namespace(), async {
-            if with_ledger { self.ledger_object().await } else { Ok(None) }
-        });
-        discovered?;
-        let system = system?;
+        let includes = !self.config.detect.include.is_empty();
+        let keep = match depth {
+            Depth::Survey => Keep::Detail,
+            Depth::Pass if includes => Keep::Suspects,
+            Depth::Pass => Keep::Outline,
+        };
+        let discovery = self.api.discover().shared();
+        // No workload is read before the ledger, which would otherwise know of a retry that the workload lacks.
+        let in_order = async {
+            let ledger = if with_ledger { self.ledger_object().await } else { Ok(None) };
+            Ok((ledger, self.list_workloads(keep, &discovery).await))
+        };
+        let ((), system, (ledger, workloads)) = tokio::try_join!(discovery.clone(), self.system_namespace(), in_order)?;
         let mut seen = Observation::new(&super::identity(&self.config, system.as_ref()), Objects::default());
         seen.ledger = read_ledger(&ledger);
         seen.problems.extend(seen.ledger.as_ref().err().filter(|_| self.config.retry.enabled()).cloned());
@@ -71,14 +81,8 @@ impl Live {
         let scope = &self.config.cluster.namespaces;
         seen.namespaces = (!scope.is_empty()).then(|| scope.iter().cloned().collect());
 
+        self.take_workloads(&mut seen, workloads)?;
         // Whether a plain workload counts depends on its app, so with those included the apps come first.
-        let includes = !self.config.detect.include.is_empty();
-        let keep = match depth {
-            Depth::Survey => Keep::Detail,
-            Depth::Pass if includes => Keep::Suspects,
-            Depth::Pass => Keep::Outline,
-        };
-        self.list_workloads(&mut seen, keep).await?;
         if includes {
             self.list_apps(&mut seen, keep).await?;
         }
@@ -207,17 +211,33 @@ impl Live {
         }
     }
 
-    async fn list_workloads(&self, seen: &mut Observation, keep: Keep) -> Result<(), Error> {
-        seen.unlisted.extend(detect::kinds().map(|kind| kind.name));
+    /// Only the kinds that come from CRDs wait for `discovery`.
+    async fn list_workloads(
+        &self,
+        keep: Keep,
+        discovery: &(impl Future<Output = Result<(), Error>> + Clone),
+    ) -> Vec<Listed> {
         let mut lists = Vec::new();
-        for detector in detect::wanted(&self.config) {
-            let kind = detector.kind();
-            seen.unlisted.remove(kind.name);
-            for namespace in self.namespaces().into_iter().filter(|_| !detector.is_listed_with_apps()) {
-                lists.push(async move { (kind, self.api.list(kind, namespace, None, keep).await) });
+        for kind in detect::wanted(&self.config).filter(|it| !it.is_listed_with_apps()).map(|it| it.kind()) {
+            for namespace in self.namespaces() {
+                let discovery = CUSTOM.contains(&kind).then(|| discovery.clone());
+                lists.push(async move {
+                    match OptionFuture::from(discovery).await {
+                        Some(Err(error)) => (kind, Err(error)),
+                        _ => (kind, self.api.list(kind, namespace, None, keep).await),
+                    }
+                });
             }
         }
-        for (kind, listed) in stream::iter(lists).buffered(CONCURRENT).collect::<Vec<_>>().await {
+        stream::iter(lists).buffered(CONCURRENT).collect().await
+    }
+
+    fn take_workloads(&self, seen: &mut Observation, lists: Vec<Listed>) -> Result<(), Error> {
+        seen.unlisted.extend(detect::kinds().map(|kind| kind.name));
+        for detector in detect::wanted(&self.config) {
+            seen.unlisted.remove(detector.kind().name);
+        }
+        for (kind, listed) in lists {
             match listed {
                 Ok(objects) => seen.objects.extend(objects),
                 Err(error) if error.is_forbidden() => {
