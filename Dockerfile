@@ -3,6 +3,7 @@ COPY scripts/install-render-tools /
 RUN /install-render-tools /out
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
+COPY .cargo .cargo
 COPY config config
 COPY src src
 COPY templates templates
