@@ -18,6 +18,15 @@ pub struct Likely<'c> {
     pub sure: Vec<&'c Change>,
 }
 
+/// What an edit is to change in the render. It is put into words once, since every change is held against it.
+pub struct Wishes(Vec<Words>);
+
+impl Wishes {
+    pub fn new(wishes: &[Difference]) -> Self {
+        Self(wishes.iter().map(Words::of_wish).collect())
+    }
+}
+
 /// The words that something takes away, those that it brings, and the names of the place where it does that.
 #[derive(Default)]
 struct Words {
@@ -27,14 +36,14 @@ struct Words {
 }
 
 impl<'c> Likely<'c> {
-    pub fn among(changes: &'c [Change], wishes: &[Difference]) -> Self {
+    pub fn among(changes: &'c [Change], wishes: &Wishes) -> Self {
         let described: Vec<_> = changes.iter().map(Words::of_change).collect();
         let mut by_word: HashMap<&str, Vec<usize>> = HashMap::new();
         for (index, change) in described.iter().enumerate() {
             change.gone.iter().chain(&change.come).for_each(|word| by_word.entry(word).or_default().push(index));
         }
         let (mut all, mut sure) = (BTreeSet::new(), BTreeSet::new());
-        for wish in wishes.iter().map(Words::of_wish) {
+        for wish in &wishes.0 {
             let candidates = wish.gone.iter().chain(&wish.come).filter_map(|word| by_word.get(word.as_str())).flatten();
             let candidates: BTreeSet<_> = candidates.copied().collect();
             let ranked: Vec<_> =

@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 
 use super::change::{Change, overlay};
-use super::likely::Likely;
+use super::likely::{Likely, Wishes};
 use crate::apps::Scene;
 use crate::manifest::Difference;
 use crate::model::{Overlay, Refusal};
@@ -96,8 +96,7 @@ type Chosen<'c> = Vec<&'c Change>;
 pub struct Solver<'a> {
     head: &'a Scene<'a>,
     judge: Judge<'a>,
-    /// What the edit is to change in the render.
-    wishes: Vec<Difference>,
+    wishes: Wishes,
     tried: RefCell<HashMap<Overlay, Option<Score>>>,
     /// How many apps each edit makes it render.
     apps: usize,
@@ -114,7 +113,7 @@ impl<'a> Solver<'a> {
     pub fn new(head: &'a Scene<'a>, judge: Judge<'a>, wishes: Vec<Difference>) -> Self {
         let (tried, enough, exhausted, trouble) = Default::default();
         let limit = Cell::new(head.world.config.revert.max_renders);
-        Self { head, judge, wishes, tried, apps: 1, enough, limit, exhausted, trouble }
+        Self { head, judge, wishes: Wishes::new(&wishes), tried, apps: 1, enough, limit, exhausted, trouble }
     }
 
     pub fn for_expected(head: &'a Scene<'a>, judge: Judge<'a>, expected: &Expected) -> Self {
