@@ -136,7 +136,7 @@ fn a_runner_without_rust_is_told_what_to_do() {
 fn the_digest_follows_the_source_and_not_its_place() {
     let Some(install) = Install::new() else { return };
     let digest = |change: &str| install.said(&format!("{change}; copy/scripts/action/source-digest"));
-    let copied = digest(&format!("mkdir copy; cp -R '{ROOT}'/{{Cargo.*,config,scripts,src,templates}} copy"));
+    let copied = digest(&format!("mkdir copy; cp -R '{ROOT}'/{{.cargo,Cargo.*,config,scripts,src,templates}} copy"));
     assert_eq!(copied, install.said(&format!("'{ROOT}/scripts/action/source-digest'")));
     assert_ne!(copied, digest("echo >> copy/templates/title.txt"));
 }
